@@ -1,0 +1,1 @@
+//! Signed trajectories and manifests.

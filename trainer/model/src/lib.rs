@@ -1,0 +1,1 @@
+//! A Llama-family decoder with an explicit backward pass.
