@@ -1,8 +1,14 @@
 //! Verifiers turn a response into a verdict. They know nothing of models or environments.
 
+mod code;
 mod math;
+mod python;
 mod reasoning;
+mod sandbox;
 mod verifier;
 
+pub use code::CodeVerifier;
 pub use math::{AnswerFormat, CountdownVerifier, MathVerifier};
+pub use python::{PythonReward, PythonRewardError};
+pub use sandbox::{Sandbox, SandboxConfig, SandboxError, SandboxMode};
 pub use verifier::{Attempt, Message, Subject, Verdict, Verifier};
