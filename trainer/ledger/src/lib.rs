@@ -1,1 +1,33 @@
-//! Signed trajectories and manifests.
+//! Signed trajectories and manifests: a run's write-ahead log, and the check that it is intact.
+//!
+//! `docs/format.md` specifies every byte that this crate writes.
+
+mod digest;
+mod envelope;
+mod episode;
+mod error;
+mod files;
+mod key;
+mod layout;
+mod manifest;
+mod proof;
+mod run;
+mod sft;
+mod trajectory;
+mod verify;
+mod writer;
+
+pub use digest::{Digest, Hasher};
+pub use episode::{Episode, Message, Outcome, Segment, Split, Turn, Verdict};
+pub use error::{Error, Result};
+pub use files::write_atomic;
+pub use key::{PublicKey, SigningKey};
+pub use layout::checkpoint_dir;
+pub use manifest::{Manifest, Provenance};
+pub use run::Run;
+pub use sft::SftFilter;
+pub use verify::{Report, verify};
+pub use writer::{RunWriter, Setup};
+
+/// The version of every stored record.
+const VERSION: u32 = 1;

@@ -1,0 +1,85 @@
+//! The names in a run folder.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use crate::{Error, Result};
+
+pub(crate) const OPENING: &str = "run.json";
+pub(crate) const CONFIG: &str = "config.toml";
+pub(crate) const PUBLIC_KEYS: &str = "public-key.pem";
+pub(crate) const SFT: &str = "sft.jsonl";
+pub(crate) const LOCK: &str = ".lock";
+
+pub(crate) const TRAJECTORIES: Series = Series { folder: "trajectories", suffix: ".jsonl" };
+pub(crate) const MANIFESTS: Series = Series { folder: "manifests", suffix: ".json" };
+pub(crate) const SEALS: Series = Series { folder: "seals", suffix: ".json" };
+pub(crate) const CHECKPOINTS: Series = Series { folder: "checkpoints", suffix: "" };
+
+/// Everything that a run writes after its opening. A new run starts only where none of these exists.
+pub(crate) const RESERVED: [&str; 9] = [
+    CONFIG,
+    PUBLIC_KEYS,
+    SFT,
+    "metrics.jsonl",
+    "eval.jsonl",
+    TRAJECTORIES.folder,
+    MANIFESTS.folder,
+    SEALS.folder,
+    CHECKPOINTS.folder,
+];
+
+/// The folder that a seal of `step` covers.
+pub fn checkpoint_dir(run: &Path, step: u64) -> PathBuf {
+    run.join(CHECKPOINTS.name(step))
+}
+
+/// A folder with at most one entry per step.
+#[derive(Clone, Copy)]
+pub(crate) struct Series {
+    pub folder: &'static str,
+    suffix: &'static str,
+}
+
+impl Series {
+    /// The path of a step's entry, relative to the run.
+    pub fn name(self, step: u64) -> String {
+        format!("{}/step-{step:06}{}", self.folder, self.suffix)
+    }
+
+    /// The names in the folder, which may be missing: some copying tools leave out an empty one.
+    pub fn entries(self, run: &Path) -> Result<Vec<String>> {
+        let dir = run.join(self.folder);
+        match fs::read_dir(&dir) {
+            Ok(entries) => {
+                entries.map(|entry| Ok(entry.map_err(Error::io(&dir))?.file_name().to_string_lossy().into())).collect()
+            }
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(Vec::new()),
+            Err(error) => Err(Error::io(&dir)(error)),
+        }
+    }
+
+    /// The step whose entry has exactly this name.
+    pub fn step_of(self, entry: &str) -> Option<u64> {
+        let digits = entry.strip_prefix("step-")?.strip_suffix(self.suffix)?;
+        digits.parse().ok().filter(|step| format!("{step:06}") == digits)
+    }
+
+    /// The steps that have an entry, in order.
+    pub fn steps(self, run: &Path) -> Result<Vec<u64>> {
+        let mut steps: Vec<u64> = self.entries(run)?.iter().filter_map(|entry| self.step_of(entry)).collect();
+        steps.sort_unstable();
+        Ok(steps)
+    }
+
+    /// Entries that a glob for this series would pick up, though they belong to no step.
+    pub fn strays(self, run: &Path) -> Result<Vec<String>> {
+        let mut entries = self.entries(run)?;
+        entries.retain(|entry| {
+            !entry.starts_with('.') && entry.ends_with(self.suffix) && self.step_of(entry).is_none_or(|step| step == 0)
+        });
+        entries.sort();
+        Ok(entries)
+    }
+}

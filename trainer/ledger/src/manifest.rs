@@ -1,0 +1,102 @@
+//! The three things that a run signs: its opening, each step's manifest, and a seal.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::envelope::{Predicate, Subject};
+use crate::layout::{CHECKPOINTS, CONFIG, MANIFESTS, TRAJECTORIES};
+use crate::{Digest, PublicKey};
+
+/// What the trainer knows about how a step came about.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Provenance {
+    pub build: String,
+    pub device: String,
+    /// The sandbox mode.
+    pub sandbox: String,
+    /// The trainable weights before this step's update.
+    pub weights: Digest,
+    /// What the run reads, by name: `model`, `tokenizer`, `tasks`. The ledger adds the config's digest itself.
+    pub inputs: BTreeMap<String, Digest>,
+    /// The checkpoint that the run started from.
+    pub from_checkpoint: Option<Digest>,
+    /// Whatever the trainer needs in order to resume, such as the task cursor. The ledger does not look inside.
+    pub trainer: Value,
+}
+
+/// The signed account of one step.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Manifest {
+    pub version: u32,
+    pub run_id: String,
+    pub step: u64,
+    pub timestamp: String,
+    /// Signs this manifest and the step's proofs.
+    pub public_key: PublicKey,
+    /// The previous manifest's file, or `run.json` for step 1.
+    pub previous: Digest,
+    /// The previous step's seal, where this step extends a sealed run.
+    pub previous_seal: Option<Digest>,
+    pub config: Digest,
+    /// The config's text, in the step that changes it.
+    pub config_text: Option<String>,
+    pub provenance: Provenance,
+    pub trajectory: Digest,
+    pub trajectory_bytes: u64,
+    /// The digest of each line of the trajectory file, line feed included.
+    pub episodes: Vec<Digest>,
+    /// The episodes that became rows of `sft.jsonl`, as ascending indices into `episodes`.
+    pub sft: Vec<usize>,
+}
+
+impl Predicate for Manifest {
+    const TYPE: &str = "urn:rlvr:step:v1";
+
+    fn subjects(&self) -> Vec<Subject> {
+        vec![Subject::file(TRAJECTORIES.name(self.step), self.trajectory)]
+    }
+}
+
+/// `run.json`, the root of the chain. A folder holds a run from the moment this is in place.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Opening {
+    pub version: u32,
+    pub run_id: String,
+    pub timestamp: String,
+    pub public_key: PublicKey,
+    pub config_text: String,
+}
+
+impl Predicate for Opening {
+    const TYPE: &str = "urn:rlvr:run:v1";
+
+    fn subjects(&self) -> Vec<Subject> {
+        vec![Subject::file(CONFIG.into(), Digest::of(&self.config_text))]
+    }
+}
+
+/// Says that the run reached its end at `step`, and with which checkpoint.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Seal {
+    pub version: u32,
+    pub run_id: String,
+    pub step: u64,
+    pub timestamp: String,
+    pub public_key: PublicKey,
+    pub manifest: Digest,
+    pub checkpoint: Digest,
+}
+
+impl Predicate for Seal {
+    const TYPE: &str = "urn:rlvr:seal:v1";
+
+    fn subjects(&self) -> Vec<Subject> {
+        vec![
+            Subject::file(MANIFESTS.name(self.step), self.manifest),
+            Subject::folder(CHECKPOINTS.name(self.step), self.checkpoint),
+        ]
+    }
+}

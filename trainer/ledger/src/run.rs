@@ -1,0 +1,200 @@
+//! A run as its signed statements describe it, read link by link along the chain.
+
+use std::path::{Path, PathBuf};
+
+use crate::layout::{MANIFESTS, OPENING, SEALS, TRAJECTORIES};
+use crate::manifest::{Opening, Seal};
+use crate::trajectory::{self, Proofs};
+use crate::{Digest, Episode, Error, Manifest, PublicKey, Result, envelope};
+
+/// A read-only view of a run. It takes no lock and changes nothing, so the run may be live.
+#[derive(Clone, Debug)]
+pub struct Run {
+    dir: PathBuf,
+    id: String,
+    /// The digest of `run.json`, then of each step's manifest.
+    chain: Vec<Digest>,
+    config: String,
+    /// The config that the last step replaced, which `config.toml` still holds after an ill-timed kill.
+    pub(crate) replaced_config: Option<String>,
+    /// Each signing key, with the first file that it signed.
+    pub(crate) signers: Vec<(PublicKey, String)>,
+    pub(crate) seal: Option<Sealed>,
+}
+
+/// The seal of the last step.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Sealed {
+    file: Digest,
+    pub checkpoint: Digest,
+}
+
+/// The steps that have files.
+pub(crate) struct Listing {
+    pub trajectories: Vec<u64>,
+    pub seals: Vec<u64>,
+    pub last_manifest: u64,
+}
+
+impl Listing {
+    pub fn of(dir: &Path) -> Result<Self> {
+        // Manifests are listed last, so that a live run's other files never seem to be ahead of them.
+        let (trajectories, seals) = (TRAJECTORIES.steps(dir)?, SEALS.steps(dir)?);
+        Ok(Self { trajectories, seals, last_manifest: MANIFESTS.steps(dir)?.pop().unwrap_or(0) })
+    }
+
+    /// A kill leaves at most one trajectory file without a manifest, and never a seal. More means a cut-off end.
+    pub fn check_end(&self) -> Result<()> {
+        let last = self.last_manifest;
+        let seal = self.seals.iter().find(|&&step| step > last).map(|&step| SEALS.name(step));
+        let trajectory = self.trajectories.iter().find(|&&step| step > last + 1).map(|&step| TRAJECTORIES.name(step));
+        seal.or(trajectory).map_or(Ok(()), |witness| Err(self.cut_off(&witness)))
+    }
+
+    pub fn cut_off(&self, witness: &str) -> Error {
+        Error::fault(MANIFESTS.name(self.last_manifest + 1), format!("missing, though {witness} exists"))
+    }
+}
+
+impl Run {
+    /// Reads the run in `dir`, and checks the signatures and the chain of its manifests and seals.
+    /// `None` where there is no run, or no such folder.
+    pub fn open(dir: &Path) -> Result<Option<Self>> {
+        let listing = Listing::of(dir)?;
+        let Some(mut run) = Self::begin(dir)? else { return Ok(None) };
+        while run.last_step() < listing.last_manifest {
+            run.advance()?;
+            if listing.seals.binary_search(&run.last_step()).is_ok() {
+                run.take_seal()?;
+            }
+        }
+        listing.check_end()?;
+        Ok(Some(run))
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The last committed step, or 0.
+    pub fn last_step(&self) -> u64 {
+        self.chain.len() as u64 - 1
+    }
+
+    /// Whether the last step has a seal.
+    pub fn is_sealed(&self) -> bool {
+        self.seal.is_some()
+    }
+
+    /// The signed text of the config that the last step ran with, whatever `config.toml` holds now.
+    pub fn config(&self) -> &str {
+        &self.config
+    }
+
+    pub fn manifest(&self, step: u64) -> Result<Manifest> {
+        if step == 0 || step > self.last_step() {
+            let (dir, last) = (self.dir.display(), self.last_step());
+            return Err(Error::Input(format!("{dir} has no step {step}; it has {last} committed steps")));
+        }
+        let name = MANIFESTS.name(step);
+        let (manifest, digest) = envelope::read(&self.dir, &name)?;
+        if digest != self.chain[step as usize] {
+            return Err(Error::fault(name, "replaced since the run was opened"));
+        }
+        Ok(manifest)
+    }
+
+    /// A step's episodes in the order of their commit, checked against the manifest's digests.
+    pub fn episodes(&self, step: u64) -> Result<Vec<Episode>> {
+        trajectory::read(&self.dir, &self.manifest(step)?, Proofs::Skip)
+    }
+
+    /// The run before its first step.
+    pub(crate) fn begin(dir: &Path) -> Result<Option<Self>> {
+        // Manifests without an opening are a damaged run, which must not pass for an empty folder.
+        if !dir.join(OPENING).exists() && MANIFESTS.steps(dir)?.is_empty() {
+            return Ok(None);
+        }
+        let (opening, digest) = envelope::read::<Opening>(dir, OPENING)?;
+        Ok(Some(Self {
+            dir: dir.to_owned(),
+            id: opening.run_id,
+            chain: vec![digest],
+            config: opening.config_text,
+            replaced_config: None,
+            signers: vec![(opening.public_key, OPENING.into())],
+            seal: None,
+        }))
+    }
+
+    /// The digests that the next manifest must name: of the last manifest, and of its seal.
+    pub(crate) fn head(&self) -> (Digest, Option<Digest>) {
+        (self.chain[self.chain.len() - 1], self.seal.map(|seal| seal.file))
+    }
+
+    /// Reads the next manifest and adds it to the chain.
+    pub(crate) fn advance(&mut self) -> Result<Manifest> {
+        let (last, name) = (self.last_step(), MANIFESTS.name(self.last_step() + 1));
+        let (manifest, digest) = envelope::read::<Manifest>(&self.dir, &name)?;
+        self.check_place(&name, &manifest.run_id, manifest.step, last + 1)?;
+
+        let (previous, previous_seal) = self.head();
+        if manifest.previous != previous {
+            let before = if last == 0 { OPENING.into() } else { MANIFESTS.name(last) };
+            return Err(Error::fault(name, format!("the chain is broken: it was not written after this {before}")));
+        }
+        if manifest.previous_seal != previous_seal {
+            let cause = if self.is_sealed() { "not the seal that the next manifest names" } else { "missing" };
+            return Err(Error::fault(SEALS.name(last), cause));
+        }
+        if manifest.config != Digest::of(manifest.config_text.as_ref().unwrap_or(&self.config)) {
+            return Err(Error::fault(name, "its config digest is not that of the run's config"));
+        }
+        if !manifest.sft.is_sorted_by(|a, b| a < b) || manifest.sft.last() >= Some(&manifest.episodes.len()) {
+            return Err(Error::fault(name, "its `sft` list is not ascending indices of its episodes"));
+        }
+
+        self.replaced_config = manifest.config_text.clone().map(|text| std::mem::replace(&mut self.config, text));
+        self.chain.push(digest);
+        self.seal = None;
+        self.note_signer(manifest.public_key, name);
+        Ok(manifest)
+    }
+
+    /// Reads the last step's seal.
+    pub(crate) fn take_seal(&mut self) -> Result<()> {
+        let name = SEALS.name(self.last_step());
+        let (seal, file) = envelope::read::<Seal>(&self.dir, &name)?;
+        self.check_place(&name, &seal.run_id, seal.step, self.last_step())?;
+        if seal.manifest != self.head().0 {
+            return Err(Error::fault(name, format!("it does not seal this {}", MANIFESTS.name(seal.step))));
+        }
+        self.seal = Some(Sealed { file, checkpoint: seal.checkpoint });
+        self.note_signer(seal.public_key, name);
+        Ok(())
+    }
+
+    fn check_place(&self, name: &str, run_id: &str, signed_step: u64, step: u64) -> Result<()> {
+        if run_id != self.id {
+            Err(Error::fault(name, format!("it belongs to run {run_id}, but {OPENING} opens run {}", self.id)))
+        } else if signed_step != step {
+            Err(Error::fault(name, format!("it was signed for step {signed_step}")))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn note_signer(&mut self, key: PublicKey, name: String) {
+        if !self.keys().contains(&key) {
+            self.signers.push((key, name));
+        }
+    }
+
+    pub(crate) fn keys(&self) -> Vec<PublicKey> {
+        self.signers.iter().map(|(key, _)| *key).collect()
+    }
+}

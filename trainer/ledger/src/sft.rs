@@ -1,0 +1,177 @@
+//! `sft.jsonl`: which episodes become rows, what a row holds, and the check of the file.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Take};
+use std::path::{Path, PathBuf};
+
+use serde::de::{self, IgnoredAny};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use crate::layout::SFT;
+use crate::{Digest, Episode, Error, Message, Result, Split, VERSION, files};
+
+/// How much longer than the expected row a line may be before the check stops reading it.
+const MAX_EXCESS: u64 = 16 << 20;
+
+/// Which training episodes become rows of `sft.jsonl`. Ungradable and eval episodes never do.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SftFilter {
+    pub keep_failed: bool,
+    pub keep_truncated: bool,
+    /// A duplicate has the same messages and tools as an earlier row.
+    pub keep_duplicates: bool,
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "finite")]
+    pub min_reward: Option<f64>,
+    /// Over the whole run, earliest first. Zero keeps no rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_per_task: Option<u64>,
+}
+
+fn finite<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Option<f64>, D::Error> {
+    match Option::<f64>::deserialize(deserializer)? {
+        Some(number) if !number.is_finite() => Err(de::Error::custom("must be a finite number")),
+        number => Ok(number),
+    }
+}
+
+/// A filter, with its memory of the rows so far.
+pub(crate) struct Selector {
+    filter: SftFilter,
+    conversations: HashSet<Digest>,
+    rows_per_task: HashMap<(String, String), u64>,
+}
+
+impl Selector {
+    pub fn new(filter: SftFilter) -> Self {
+        Self { filter, conversations: HashSet::new(), rows_per_task: HashMap::new() }
+    }
+
+    /// Decides on an episode, and remembers it if it becomes a row.
+    pub fn select(&mut self, episode: &Episode) -> bool {
+        let filter = &self.filter;
+        let selected = episode.split == Split::Train
+            && !episode.turns.is_empty()
+            && episode.reward.is_some_and(|reward| filter.min_reward.is_none_or(|min| reward >= min))
+            && (episode.passed || filter.keep_failed)
+            && (!episode.truncated || filter.keep_truncated)
+            && filter.max_per_task.is_none_or(|max| *self.rows_per_task.get(&task(episode)).unwrap_or(&0) < max)
+            && (filter.keep_duplicates || !self.conversations.contains(&conversation(episode)));
+        if selected {
+            self.remember(episode);
+        }
+        selected
+    }
+
+    pub fn remember(&mut self, episode: &Episode) {
+        if !self.filter.keep_duplicates {
+            self.conversations.insert(conversation(episode));
+        }
+        if self.filter.max_per_task.is_some() {
+            *self.rows_per_task.entry(task(episode)).or_default() += 1;
+        }
+    }
+}
+
+fn task(episode: &Episode) -> (String, String) {
+    (episode.env_id.clone(), episode.task_id.clone())
+}
+
+fn conversation(episode: &Episode) -> Digest {
+    Digest::of(serde_json::to_vec(&(messages(episode), &episode.tools)).expect("every map has string keys"))
+}
+
+fn messages(episode: &Episode) -> Vec<Cow<'_, Message>> {
+    let mut messages = Vec::new();
+    for turn in &episode.turns {
+        messages.extend(turn.state.iter().map(Cow::Borrowed));
+        let plain = || Cow::Owned(Message::new("assistant", &turn.action));
+        messages.push(turn.message.as_ref().map_or_else(plain, Cow::Borrowed));
+    }
+    messages
+}
+
+/// An episode's line in `sft.jsonl`.
+pub(crate) fn row(episode: &Episode) -> Vec<u8> {
+    #[derive(Serialize)]
+    struct Row<'a> {
+        version: u32,
+        messages: Vec<Cow<'a, Message>>,
+        #[serde(skip_serializing_if = "<[_]>::is_empty")]
+        tools: &'a [Value],
+        episode_id: &'a str,
+    }
+    let row = Row { version: VERSION, messages: messages(episode), tools: &episode.tools, episode_id: &episode.id };
+    let mut line = serde_json::to_vec(&row).expect("every map has string keys");
+    line.push(b'\n');
+    line
+}
+
+/// Holds `sft.jsonl` against the rows that the manifests call for, one at a time.
+pub(crate) struct Checker {
+    path: PathBuf,
+    reader: Option<BufReader<Take<File>>>,
+    rows: u64,
+    /// The episode at whose row the file ended too soon.
+    ended_at: Option<String>,
+}
+
+impl Checker {
+    /// Ignores whatever a live run appends from now on.
+    pub fn open(run: &Path) -> Result<Self> {
+        let path = run.join(SFT);
+        let snapshot = |file: File| file.metadata().map(|metadata| BufReader::new(file.take(metadata.len())));
+        let reader = files::open_regular(&path)?.map(snapshot).transpose().map_err(Error::io(&path))?;
+        Ok(Self { path, reader, rows: 0, ended_at: None })
+    }
+
+    pub fn expect(&mut self, episode_id: &str, row: &[u8]) -> Result<()> {
+        if self.ended_at.is_some() {
+            return Ok(());
+        }
+        let line = self.next_line(row.len())?;
+        if line == row {
+            self.rows += 1;
+        } else if row.starts_with(&line) || is_torn(&line) {
+            self.ended_at = Some(episode_id.into());
+        } else {
+            return Err(self.fault(&format!("not the row of the signed episode {episode_id}")));
+        }
+        Ok(())
+    }
+
+    /// Returns the number of rows. Only a sealed run must have them all.
+    pub fn finish(mut self, sealed: bool) -> Result<u64> {
+        let rest = self.next_line(0)?;
+        match &self.ended_at {
+            Some(id) if sealed => Err(self.fault(&format!("the row of episode {id} is missing or cut short"))),
+            _ if rest.is_empty() || (!sealed && is_torn(&rest)) => Ok(self.rows),
+            _ => Err(self.fault("no signed episode backs this row")),
+        }
+    }
+
+    fn next_line(&mut self, expected: usize) -> Result<Vec<u8>> {
+        let mut line = Vec::new();
+        if let Some(reader) = &mut self.reader {
+            let limit = expected as u64 + MAX_EXCESS;
+            reader.take(limit).read_until(b'\n', &mut line).map_err(Error::io(&self.path))?;
+            if line.len() as u64 == limit {
+                return Err(self.fault("longer than any signed episode's row"));
+            }
+        }
+        Ok(line)
+    }
+
+    fn fault(&self, cause: &str) -> Error {
+        Error::fault(format!("{SFT}, line {}", self.rows + 1), cause)
+    }
+}
+
+/// An append that was cut short. A line that starts with whole JSON is not one: a reader would take it for a row.
+fn is_torn(line: &[u8]) -> bool {
+    let first = serde_json::Deserializer::from_slice(line).into_iter::<IgnoredAny>().next();
+    !line.ends_with(b"\n") && !line.contains(&b'\r') && !matches!(first, Some(Ok(_)))
+}

@@ -1,0 +1,197 @@
+//! The check that a run is what its keys signed.
+
+use std::path::Path;
+
+use rayon::prelude::*;
+
+use crate::key::MAX_PEM_BYTES;
+use crate::layout::{CHECKPOINTS, CONFIG, MANIFESTS, OPENING, PUBLIC_KEYS, SEALS, TRAJECTORIES};
+use crate::run::Listing;
+use crate::trajectory::{self, Proofs};
+use crate::{Digest, Error, Manifest, PublicKey, Result, Run, checkpoint_dir, files, sft};
+
+/// Steps are checked in parallel, in batches that close at either bound, so memory does not grow with the run.
+const BATCH_BYTES: u64 = 8 << 20;
+const BATCH_STEPS: usize = 256;
+/// An uncommitted trajectory file has no manifest to bound its size.
+const MAX_UNCOMMITTED_BYTES: u64 = 4 << 30;
+
+/// What [`verify`] found in a run without a fault.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Report {
+    pub run_id: String,
+    pub steps: u64,
+    pub episodes: u64,
+    pub turns: u64,
+    pub sft_rows: u64,
+    /// The last step has a seal, and its checkpoint matches. Otherwise the run is unfinished, or its end was cut off.
+    pub sealed: bool,
+    /// Every signature is by a key that the caller gave. Otherwise the run only agrees with its own copy of the keys.
+    pub pinned: bool,
+    /// The keys that signed, in order of first use.
+    pub keys: Vec<PublicKey>,
+    /// A trajectory file that has no manifest yet. It is not part of the run, and a resume drops it.
+    pub uncommitted: Option<String>,
+}
+
+/// Checks a run's signatures, chain, episodes, config, SFT rows, seals and final checkpoint. Every signature must be
+/// by one of `pinned`, or, if that is empty, by a key in the run's `public-key.pem`.
+///
+/// The first bad place comes back as [`Error::Fault`], and a folder without a run as [`Error::Input`].
+pub fn verify(dir: &Path, pinned: &[PublicKey]) -> Result<Report> {
+    // What follows a commit is looked at before the manifests are listed, so that a live run verifies.
+    let mut rows = sft::Checker::open(dir)?;
+    let checkpoints = CHECKPOINTS.steps(dir)?;
+    let listing = Listing::of(dir)?;
+    let mut run = Run::begin(dir)?.ok_or_else(|| not_a_run(dir))?;
+    let listed = listed_keys(&run, &listing)?;
+    check_signers(&run, pinned, &listed)?;
+
+    let (mut episodes, mut turns) = (0, 0);
+    while run.last_step() < listing.last_manifest {
+        let mut batch = Vec::new();
+        // A fault in the chain waits until the steps before it are checked, so that the earliest is named.
+        let chain = read_batch(&mut run, &listing, &mut batch, |run| check_signers(run, pinned, &listed));
+        for step in batch.par_iter().map(|manifest| check_step(dir, manifest)).collect::<Vec<_>>() {
+            let step = step?;
+            episodes += step.episodes;
+            turns += step.turns;
+            step.rows.iter().try_for_each(|(id, row)| rows.expect(id, row))?;
+        }
+        chain?;
+    }
+
+    listing.check_end()?;
+    if let Some(&step) = checkpoints.iter().find(|&&step| step > run.last_step()) {
+        return Err(listing.cut_off(&CHECKPOINTS.name(step)));
+    }
+    for series in [TRAJECTORIES, MANIFESTS, SEALS] {
+        if let Some(stray) = series.strays(dir)?.first() {
+            return Err(Error::fault(format!("{}/{stray}", series.folder), "no manifest accounts for this file"));
+        }
+    }
+    let uncommitted = check_uncommitted(&run, &listing, if pinned.is_empty() { &listed } else { pinned })?;
+    check_config(&run)?;
+    let sft_rows = rows.finish(run.is_sealed())?;
+    check_checkpoint(&run)?;
+    Ok(Report {
+        run_id: run.id().into(),
+        steps: run.last_step(),
+        episodes,
+        turns,
+        sft_rows,
+        sealed: run.is_sealed(),
+        pinned: !pinned.is_empty(),
+        keys: run.keys(),
+        uncommitted,
+    })
+}
+
+fn not_a_run(dir: &Path) -> Error {
+    let cause = match (dir.exists(), dir.is_dir()) {
+        (false, _) => "it does not exist".into(),
+        (true, false) => "it is not a folder".into(),
+        (true, true) => format!("it has no {OPENING}"),
+    };
+    Error::Input(format!("{} is not a run: {cause}; give the `out` folder of a training run", dir.display()))
+}
+
+fn listed_keys(run: &Run, listing: &Listing) -> Result<Vec<PublicKey>> {
+    match files::read_up_to(&run.dir().join(PUBLIC_KEYS), MAX_PEM_BYTES)? {
+        Some(pem) => PublicKey::parse_all(&String::from_utf8_lossy(&pem)).map_err(|e| Error::fault(PUBLIC_KEYS, e)),
+        // The run was killed while it was being created.
+        None if listing.last_manifest == 0 => Ok(run.keys()),
+        None => Err(Error::fault(PUBLIC_KEYS, "missing")),
+    }
+}
+
+fn check_signers(run: &Run, pinned: &[PublicKey], listed: &[PublicKey]) -> Result<()> {
+    for (key, name) in &run.signers {
+        let fault = |why: &str| Err(Error::fault(name, format!("signed by key {}, {why}", key.fingerprint())));
+        if !pinned.is_empty() && !pinned.contains(key) {
+            return fault("which is not a pinned key");
+        }
+        if !listed.contains(key) {
+            return fault(&format!("which {PUBLIC_KEYS} does not list"));
+        }
+    }
+    Ok(())
+}
+
+/// Follows the chain for one batch. On a fault, `batch` holds the good manifests before it.
+fn read_batch(
+    run: &mut Run,
+    listing: &Listing,
+    batch: &mut Vec<Manifest>,
+    check_signers: impl Fn(&Run) -> Result<()>,
+) -> Result<()> {
+    let mut bytes = 0u64;
+    while run.last_step() < listing.last_manifest && bytes < BATCH_BYTES && batch.len() < BATCH_STEPS {
+        let manifest = run.advance()?;
+        check_signers(run)?;
+        bytes = bytes.saturating_add(manifest.trajectory_bytes);
+        batch.push(manifest);
+        if listing.seals.binary_search(&run.last_step()).is_ok() {
+            run.take_seal()?;
+            check_signers(run)?;
+        }
+    }
+    Ok(())
+}
+
+struct CheckedStep {
+    episodes: u64,
+    turns: u64,
+    /// The SFT rows that the step calls for, each with its episode's id.
+    rows: Vec<(String, Vec<u8>)>,
+}
+
+fn check_step(dir: &Path, manifest: &Manifest) -> Result<CheckedStep> {
+    let episodes = trajectory::read(dir, manifest, Proofs::Check)?;
+    Ok(CheckedStep {
+        episodes: episodes.len() as u64,
+        turns: episodes.iter().map(|episode| episode.turns.len() as u64).sum(),
+        rows: manifest.sft.iter().map(|&index| (episodes[index].id.clone(), sft::row(&episodes[index]))).collect(),
+    })
+}
+
+/// After a seal, only a killed extension explains a trajectory file without a manifest, and its proofs would hold.
+fn check_uncommitted(run: &Run, listing: &Listing, keys: &[PublicKey]) -> Result<Option<String>> {
+    let step = run.last_step() + 1;
+    if !listing.trajectories.contains(&step) {
+        return Ok(None);
+    }
+    let name = TRAJECTORIES.name(step);
+    if run.is_sealed() {
+        let bytes = files::read_up_to(&run.dir().join(&name), MAX_UNCOMMITTED_BYTES)?.unwrap_or_default();
+        if !trajectory::is_uncommitted(&bytes, run.id(), step, keys) {
+            return Err(Error::fault(name, "added after the seal, and not signed for this step"));
+        }
+    }
+    Ok(Some(name))
+}
+
+fn check_config(run: &Run) -> Result<()> {
+    let stale = run.replaced_config.as_deref().filter(|_| !run.is_sealed());
+    let limit = run.config().len().max(stale.map_or(0, str::len)) as u64 + 1;
+    match files::read_up_to(&run.dir().join(CONFIG), limit)? {
+        Some(text) if text == run.config().as_bytes() || stale.is_some_and(|old| text == old.as_bytes()) => Ok(()),
+        Some(_) => Err(Error::fault(CONFIG, "not the config that the run signed")),
+        None if run.last_step() == 0 => Ok(()),
+        None => Err(Error::fault(CONFIG, "missing")),
+    }
+}
+
+/// Only the last seal's checkpoint is checked: the earlier ones may have been pruned.
+pub(crate) fn check_checkpoint(run: &Run) -> Result<()> {
+    let Some(seal) = run.seal else { return Ok(()) };
+    let (name, dir) = (CHECKPOINTS.name(run.last_step()), checkpoint_dir(run.dir(), run.last_step()));
+    if !dir.is_dir() {
+        Err(Error::fault(name, "the sealed checkpoint is missing"))
+    } else if Digest::of_dir(&dir)? != seal.checkpoint {
+        Err(Error::fault(name, "not the checkpoint that the seal signs: a file was changed, added or removed"))
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,278 @@
+//! The one writer of a run: create or resume, commit, seal.
+//!
+//! Each change has one commit point, the rename of a signed statement. What it needs is written before, and what is
+//! derived from it after, where a resume can write it again.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+
+use crate::episode::is_shallow;
+use crate::files::{self, Staged, write_atomic, write_if_changed};
+use crate::layout::{CONFIG, LOCK, MANIFESTS, OPENING, PUBLIC_KEYS, RESERVED, SEALS, SFT, TRAJECTORIES};
+use crate::manifest::{Opening, Seal};
+use crate::sft::{self, Selector};
+use crate::trajectory::{self, Proofs};
+use crate::{
+    Digest, Episode, Error, Manifest, Provenance, PublicKey, Result, Run, SftFilter, SigningKey, VERSION,
+    checkpoint_dir, envelope, key,
+};
+
+/// What a process brings to a run. On a resume, each may differ from what came before.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    /// The text of `config.toml`. A new text takes effect with the next commit.
+    pub config: String,
+    pub key: SigningKey,
+    pub sft: SftFilter,
+}
+
+/// Holds a run's lock until it is dropped.
+pub struct RunWriter {
+    run: Run,
+    config: String,
+    key: SigningKey,
+    selector: Selector,
+    /// A commit failed part-way, so memory and disk may disagree until a resume.
+    interrupted: bool,
+    _lock: Lock,
+}
+
+impl RunWriter {
+    /// Says whether [`create`](Self::create) would take `dir`, and changes nothing.
+    pub fn check_vacant(dir: &Path) -> Result<()> {
+        let shown = dir.display();
+        if dir.join(OPENING).exists() {
+            return Err(Error::Input(format!(
+                "{shown} already holds a run; continue it with --resume, or choose another `out`"
+            )));
+        }
+        if dir.exists() && !dir.is_dir() {
+            return Err(Error::Input(format!("{shown} is not a folder; choose another `out`")));
+        }
+        match RESERVED.iter().find(|name| dir.join(name).symlink_metadata().is_ok()) {
+            Some(name) => Err(Error::Input(format!(
+                "{shown} holds no run, but has a {name} that a new run would overwrite; choose another `out`"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// Starts a run in `dir`, making the folder if need be. Refuses one that holds a run, or any of a run's names.
+    pub fn create(dir: &Path, setup: Setup) -> Result<Self> {
+        Self::check_vacant(dir)?;
+        fs::create_dir_all(dir).map_err(|cause| unwritable(dir, cause))?;
+        let lock = Lock::take(dir)?;
+        Self::check_vacant(dir)?;
+        let opening = Opening {
+            version: VERSION,
+            run_id: hex::encode(key::random_bytes::<16>()),
+            timestamp: now(),
+            public_key: setup.key.public(),
+            config_text: setup.config.clone(),
+        };
+        envelope::write(dir, OPENING, &opening, &setup.key)?;
+        let run = Run::open(dir)?.ok_or_else(|| Error::fault(OPENING, "missing"))?;
+        Self::recover(run, setup, lock)
+    }
+
+    /// Takes over a run that the caller has inspected: locks it, checks every trajectory against its manifest,
+    /// drops what is uncommitted and rebuilds `sft.jsonl`.
+    pub fn resume(run: Run, setup: Setup) -> Result<Self> {
+        let lock = Lock::take(run.dir())?;
+        if Run::open(run.dir())?.is_none_or(|now| now.head() != run.head()) {
+            return Err(Error::Input(format!("{} was changed by another process; try again", run.dir().display())));
+        }
+        Self::recover(run, setup, lock)
+    }
+
+    fn recover(run: Run, setup: Setup, lock: Lock) -> Result<Self> {
+        let dir = run.dir();
+        // This reads every step, so it goes first: a damaged run is refused before anything in it changes.
+        let selector = rebuild_sft(&run, setup.sft)?;
+
+        files::remove_temporaries(dir)?;
+        for series in [TRAJECTORIES, MANIFESTS, SEALS] {
+            let folder = dir.join(series.folder);
+            fs::create_dir_all(&folder).map_err(Error::io(&folder))?;
+            files::remove_temporaries(&folder)?;
+        }
+        files::sync_dir(dir).map_err(Error::io(dir))?;
+        let uncommitted = dir.join(TRAJECTORIES.name(run.last_step() + 1));
+        match fs::remove_file(&uncommitted) {
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(Error::io(&uncommitted)(error)),
+            _ => {}
+        }
+        write_keys(dir, &run.keys())?;
+
+        // An edited config.toml may be the very file that this resume was started from, so it stays until a commit.
+        let path = dir.join(CONFIG);
+        let is_stale = |old: &String| Digest::of_file(&path).is_ok_and(|digest| digest == Digest::of(old));
+        if !path.is_file() || run.replaced_config.as_ref().is_some_and(is_stale) {
+            write_atomic(&path, run.config().as_bytes())?;
+        }
+        Ok(Self { run, config: setup.config, key: setup.key, selector, interrupted: false, _lock: lock })
+    }
+
+    /// The run so far, from which committed steps are read back.
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
+    /// Signs and stores the next step, and appends its rows to `sft.jsonl`. Fills each episode's ids, time and
+    /// proofs in place. Once this returns, the step survives a kill or a power cut.
+    pub fn commit(&mut self, step: u64, episodes: &mut [Episode], provenance: Provenance) -> Result<Manifest> {
+        self.check_uninterrupted()?;
+        if step != self.run.last_step() + 1 {
+            return Err(Error::Unrecordable(format!("step {step} after step {}", self.run.last_step())));
+        }
+        if !is_shallow(&provenance.trainer) {
+            return Err(Error::Unrecordable(format!("step {step}: the trainer's state is nested too deeply")));
+        }
+        let timestamp = now();
+        let lines = trajectory::sign(episodes, self.run.id(), step, &timestamp, &self.key)?;
+        let bytes = lines.concat();
+
+        self.interrupted = true;
+        let (previous, previous_seal) = self.run.head();
+        let manifest = Manifest {
+            version: VERSION,
+            run_id: self.run.id().into(),
+            step,
+            timestamp,
+            public_key: self.key.public(),
+            previous,
+            previous_seal,
+            config: Digest::of(&self.config),
+            config_text: (self.config != self.run.config()).then(|| self.config.clone()),
+            provenance,
+            trajectory: Digest::of(&bytes),
+            trajectory_bytes: bytes.len() as u64,
+            episodes: lines.iter().map(Digest::of).collect(),
+            sft: (0..episodes.len()).filter(|&index| self.selector.select(&episodes[index])).collect(),
+        };
+        self.publish_key()?;
+        write_atomic(&self.run.dir().join(TRAJECTORIES.name(step)), &bytes)?;
+        envelope::write(self.run.dir(), &MANIFESTS.name(step), &manifest, &self.key)?;
+
+        self.run.advance()?;
+        self.publish_config()?;
+        let rows: Vec<u8> = manifest.sft.iter().flat_map(|&index| sft::row(&episodes[index])).collect();
+        let path = self.run.dir().join(SFT);
+        append(&path, &rows).map_err(Error::io(&path))?;
+        self.interrupted = false;
+        Ok(manifest)
+    }
+
+    /// Seals the run at its last step, whose [`checkpoint_dir`] must be complete and must not change afterwards.
+    /// On a sealed run this only checks that the checkpoint is still the sealed one.
+    pub fn seal(&mut self) -> Result<()> {
+        self.check_uninterrupted()?;
+        let step = self.run.last_step();
+        if step == 0 {
+            return Err(Error::Unrecordable("a seal before the first step".into()));
+        }
+        self.publish_config()?;
+        if self.run.is_sealed() {
+            return crate::verify::check_checkpoint(&self.run);
+        }
+        let seal = Seal {
+            version: VERSION,
+            run_id: self.run.id().into(),
+            step,
+            timestamp: now(),
+            public_key: self.key.public(),
+            manifest: self.run.head().0,
+            checkpoint: Digest::of_dir(&checkpoint_dir(self.run.dir(), step))?,
+        };
+        self.publish_key()?;
+        envelope::write(self.run.dir(), &SEALS.name(step), &seal, &self.key)?;
+        self.run.take_seal()
+    }
+
+    fn check_uninterrupted(&self) -> Result<()> {
+        if self.interrupted {
+            return Err(Error::Unrecordable("anything after a failed commit; resume the run".into()));
+        }
+        Ok(())
+    }
+
+    /// A key is listed before it signs, so that no statement is ever by an unlisted key.
+    fn publish_key(&self) -> Result<()> {
+        let mut keys = self.run.keys();
+        if !keys.contains(&self.key.public()) {
+            keys.push(self.key.public());
+        }
+        write_keys(self.run.dir(), &keys)
+    }
+
+    /// A config is signed before it is shown, so that `config.toml` never holds an unsigned text.
+    fn publish_config(&self) -> Result<()> {
+        write_if_changed(&self.run.dir().join(CONFIG), self.run.config().as_bytes())
+    }
+}
+
+/// Writes the rows that the manifests list, and returns a selector that remembers them.
+fn rebuild_sft(run: &Run, filter: SftFilter) -> Result<Selector> {
+    let path = run.dir().join(SFT);
+    let mut file = Staged::with_bytes(&path, Staged::SHARED, &[]).map_err(Error::io(&path))?;
+    let mut selector = Selector::new(filter);
+    for step in 1..=run.last_step() {
+        let manifest = run.manifest(step)?;
+        let episodes = trajectory::read(run.dir(), &manifest, Proofs::Skip)?;
+        let mut rows = Vec::new();
+        for &index in &manifest.sft {
+            selector.remember(&episodes[index]);
+            rows.extend(sft::row(&episodes[index]));
+        }
+        file.append(&rows).map_err(Error::io(&path))?;
+    }
+    file.replace().map_err(Error::io(&path))?;
+    Ok(selector)
+}
+
+fn write_keys(dir: &Path, keys: &[PublicKey]) -> Result<()> {
+    write_if_changed(&dir.join(PUBLIC_KEYS), keys.iter().map(PublicKey::to_pem).collect::<String>().as_bytes())
+}
+
+fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    if bytes.is_empty() {
+        return Ok(());
+    }
+    let mut file = File::options().append(true).create(true).open(path)?;
+    file.write_all(bytes)?;
+    file.sync_data()
+}
+
+fn now() -> String {
+    format!("{:.3}", jiff::Timestamp::now())
+}
+
+fn unwritable(dir: &Path, cause: io::Error) -> Error {
+    Error::Input(format!("cannot write to the run folder {}: {cause}", dir.display()))
+}
+
+/// The operating system frees this lock when its process dies, however that happens.
+struct Lock(File);
+
+impl Lock {
+    fn take(dir: &Path) -> Result<Self> {
+        let path = dir.join(LOCK);
+        let file = File::options().append(true).create(true).open(&path).map_err(|cause| unwritable(dir, cause))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Self(file)),
+            Err(TryLockError::WouldBlock) => Err(Error::Input(format!(
+                "{} is locked by another process that is writing this run; wait for it, or stop it",
+                dir.display()
+            ))),
+            Err(TryLockError::Error(cause)) => Err(Error::io(&path)(cause)),
+        }
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough while a child process, between its fork and its exec, shares the descriptor.
+        let _ = self.0.unlock();
+    }
+}
