@@ -1,0 +1,214 @@
+//! Tries an environment's rewards with answers whose verdicts are known, and looks for repeated tasks.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+
+use rayon::prelude::*;
+use rlvr_verifiers::{Attempt, Verdict};
+
+use crate::config::RewardKind;
+use crate::environment::{Environment, Task};
+use crate::error::quote;
+use crate::files::Place;
+use crate::load::Loaded;
+use crate::report::{Case, Finding, Report, Severity};
+use crate::single_turn::{SingleTurn, Taskset};
+
+/// A `limit` that finds a broken taskset or reward without holding up the start of a run.
+pub const QUICK_SAMPLE: usize = 16;
+
+/// Audits at most `limit` tasks of each split, evenly spread. Repeats are always looked for among all tasks.
+pub fn audit(loaded: &Loaded, limit: Option<usize>) -> Report {
+    let env = &*loaded.inner;
+    let mut report = Report {
+        env_id: env.table.name.clone().unwrap_or_default(),
+        train_tasks: env.train.tasks.len(),
+        eval_tasks: env.eval.tasks.len(),
+        audited: 0,
+        oracles_passed: 0,
+        probes: 0,
+        probes_failed: 0,
+        findings: Vec::new(),
+    };
+    let mut found: BTreeMap<Problem, (Severity, Vec<Case>)> = BTreeMap::new();
+    // Each split is weighed alone, so that a sound one cannot hide a broken one.
+    for taskset in [&env.train, &env.eval] {
+        let total = taskset.tasks.len();
+        let count = limit.map_or(total, |limit| limit.min(total));
+        let sample = (0..count).into_par_iter().with_max_len(1).map(|index| index * total / count);
+        let trials: Vec<_> = sample.map(|index| (index, try_task(env, &taskset.tasks[index]))).collect();
+        let mut cases: BTreeMap<Problem, Vec<Case>> = BTreeMap::new();
+        for (index, trial) in trials {
+            report.audited += 1;
+            report.oracles_passed += usize::from(trial.oracle_passed);
+            report.probes += trial.probes;
+            report.probes_failed += trial.probes_failed;
+            for (problem, detail) in trial.problems {
+                cases.entry(problem).or_default().push(case(&taskset.tasks[index], &taskset.places[index], &detail));
+            }
+        }
+        for (problem, cases) in cases {
+            let severity = problem.severity(cases.len(), count, env.knows_answers());
+            let (worst, all) = found.entry(problem).or_insert((severity, Vec::new()));
+            *worst = severity.max(*worst);
+            all.extend(cases);
+        }
+    }
+    for (problem, (severity, cases)) in found {
+        let (check, summary) = problem.describe(cases.len(), report.audited, env);
+        report.findings.push(Finding { severity, check, summary, cases });
+    }
+    report.findings.extend(without_oracles(env));
+    report.findings.extend(repeats(&env.train, &env.eval));
+    report.findings.sort_by_key(|finding| Reverse(finding.severity));
+    report
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Problem {
+    OracleFails,
+    NoOracle,
+    Ungradable,
+    EmptyPasses,
+    EchoPasses,
+    CheatPasses(String),
+}
+
+impl Problem {
+    /// `count` of `tried` tasks have the problem. `built_in` says that `correct` decides what passes.
+    fn severity(&self, count: usize, tried: usize, built_in: bool) -> Severity {
+        let most = 2 * count > tried;
+        match self {
+            // Public sets have a few broken rows, and whether a sample meets one must not decide whether a run starts.
+            Self::OracleFails if 4 * count >= tried => Severity::Fatal,
+            Self::Ungradable | Self::EmptyPasses | Self::CheatPasses(_) if most => Severity::Fatal,
+            // A continuous Python reward may well pay any long text more than a threshold that was left at its default.
+            Self::EchoPasses if most && count >= 3 && built_in => Severity::Fatal,
+            Self::EchoPasses if most => Severity::Fault,
+            // Now and then a question ends in the number that answers it.
+            Self::EchoPasses | Self::NoOracle => Severity::Warning,
+            Self::OracleFails | Self::Ungradable | Self::EmptyPasses | Self::CheatPasses(_) => Severity::Fault,
+        }
+    }
+
+    fn describe(&self, count: usize, audited: usize, env: &SingleTurn) -> (&'static str, String) {
+        let lenient = match env.knows_answers() {
+            true => "tighten the tests or the `answer_format`, or remove those tasks",
+            false => "mend the reward function, or raise its `threshold`",
+        };
+        let (check, what, advice) = match self {
+            Self::OracleFails => ("oracle", "the gold answer does not pass".into(), "mend or remove those rows"),
+            Self::NoOracle => ("no_oracle", "no solution is known".into(), "nothing shows that they can be passed"),
+            Self::Ungradable => ("ungradable", "no answer can be graded".into(), "mend the reward or those rows"),
+            Self::EmptyPasses => ("empty", "an empty answer passes".into(), lenient),
+            Self::EchoPasses => ("echo", "repeating the question passes".into(), lenient),
+            Self::CheatPasses(name) => ("cheat", format!("a cheat ({name}) passes"), lenient),
+        };
+        (check, format!("{what} on {count} of {audited} audited tasks; {advice}"))
+    }
+}
+
+#[derive(Default)]
+struct Trial {
+    oracle_passed: bool,
+    probes: usize,
+    probes_failed: usize,
+    problems: Vec<(Problem, String)>,
+}
+
+fn try_task(env: &SingleTurn, task: &Task) -> Trial {
+    let (table, domain) = (&env.table, env.table.kind.domain());
+    let mut trial = Trial::default();
+    let question = task.prompt.iter().rfind(|message| message.role == "user").map(|message| message.content.clone());
+    let mut probes = vec![(Problem::EmptyPasses, String::new()), (Problem::EchoPasses, question.unwrap_or_default())];
+    let mut oracle = None;
+    if env.knows_answers() {
+        let cheats = domain.cheats(&task.columns, table);
+        probes.extend(cheats.into_iter().map(|(name, response)| (Problem::CheatPasses(name), response)));
+        match domain.oracle(&task.columns, table) {
+            Ok(None) => trial.problems.push((Problem::NoOracle, "the row gives none".to_owned())),
+            Ok(response) => oracle = response,
+            Err(cause) => return Trial { problems: vec![(Problem::OracleFails, cause)], ..trial },
+        }
+    }
+    let attempts: Vec<_> =
+        probes.iter().map(|(_, response)| response).chain(&oracle).map(|text| attempt(text)).collect();
+    let mut verdicts: Vec<_> = env.score(task, &attempts).into_iter().map(|score| score.verdict).collect();
+
+    // A TRL function may return `None` for what it cannot parse, so only a task on which nothing is scored is broken.
+    if verdicts.iter().all(|verdict| matches!(verdict, Verdict::Ungradable { .. }))
+        && let Some(Verdict::Ungradable { reason }) = verdicts.pop()
+    {
+        let problem = if oracle.is_some() { Problem::OracleFails } else { Problem::Ungradable };
+        return Trial { problems: vec![(problem, format!("ungradable: {reason}"))], ..trial };
+    }
+    match oracle.and_then(|_| verdicts.pop()) {
+        Some(Verdict::Scored { passed: true, .. }) => trial.oracle_passed = true,
+        Some(Verdict::Scored { reason, .. } | Verdict::Ungradable { reason }) => {
+            trial.problems.push((Problem::OracleFails, reason))
+        }
+        None => {}
+    }
+    for ((problem, _), verdict) in probes.into_iter().zip(verdicts) {
+        trial.probes += 1;
+        match verdict {
+            Verdict::Scored { passed: true, reason, .. } => trial.problems.push((problem, reason)),
+            _ => trial.probes_failed += 1,
+        }
+    }
+    trial
+}
+
+/// No tokenizer is at hand, so rewards that count tokens get one for each word, and one for the end.
+fn attempt(response: &str) -> Attempt {
+    Attempt { response: response.to_owned(), completion_ids: Some(vec![0; response.split_whitespace().count() + 1]) }
+}
+
+fn case(task: &Task, place: &Place, detail: &str) -> Case {
+    Case { task_id: task.id.clone(), detail: format!("{detail} ({place})") }
+}
+
+fn without_oracles(env: &SingleTurn) -> Option<Finding> {
+    let (check, summary) = match env.rewards.check() {
+        Some(RewardKind::Correct) => return None,
+        Some(_) => (
+            "no_oracle",
+            "a Python reward decides what passes, so no right answer was tried; try one with `rlvr grade`",
+        ),
+        None => {
+            ("no_check", "every reward is a shaping reward, so no episode will pass; add `correct` or a Python reward")
+        }
+    };
+    Some(Finding { severity: Severity::Warning, check, summary: summary.to_owned(), cases: Vec::new() })
+}
+
+/// Tasks that ask what an earlier one asked, spacing, case and the system message aside.
+fn repeats(train: &Taskset, eval: &Taskset) -> impl Iterator<Item = Finding> {
+    let (mut duplicates, mut overlap) = (Vec::new(), Vec::new());
+    let mut earlier_split: HashMap<String, &Task> = HashMap::new();
+    for taskset in [train, eval] {
+        let mut seen: HashMap<String, &Task> = HashMap::new();
+        for (task, place) in taskset.tasks.iter().zip(&taskset.places) {
+            let asked = task.prompt.iter().filter(|message| message.role != "system");
+            let text = asked.flat_map(|message| message.content.split_whitespace()).collect::<Vec<_>>().join(" ");
+            let repeat = |first: &Task| case(task, place, &format!("{} is also {}", quote(&text), first.id));
+            let key = text.to_lowercase();
+            overlap.extend(earlier_split.get(&key).map(|first| repeat(first)));
+            duplicates.extend(seen.get(&key).map(|first| repeat(first)));
+            seen.entry(key).or_insert(task);
+        }
+        earlier_split = seen;
+    }
+    [
+        ("overlap", "overlap: eval tasks that are also trained on, which flatters the eval", overlap),
+        ("duplicate", "duplicate tasks within a split", duplicates),
+    ]
+    .into_iter()
+    .filter(|(_, _, cases)| !cases.is_empty())
+    .map(|(check, what, cases)| Finding {
+        severity: Severity::Warning,
+        check,
+        summary: format!("{what}: {}", cases.len()),
+        cases,
+    })
+}

@@ -1,0 +1,51 @@
+//! The list of what is built in.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::config::RewardKind;
+use crate::generators::{GENERATORS, Generator};
+use crate::kinds::Kind;
+
+/// Everything that an `[[env]]` table can name.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Catalogue {
+    pub kinds: Vec<Entry>,
+    pub generators: Vec<Entry>,
+    pub rewards: Vec<Entry>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Entry {
+    pub name: &'static str,
+    pub summary: String,
+}
+
+pub fn catalogue() -> Catalogue {
+    let generator = |Generator { name, kind, levels, summary, .. }: &Generator| Entry {
+        name,
+        summary: format!("{}, levels 1-{levels}: {summary}", kind.name()),
+    };
+    Catalogue {
+        kinds: Kind::ALL.map(|kind| Entry { name: kind.name(), summary: kind.domain().summary().into() }).into(),
+        generators: GENERATORS.iter().map(generator).collect(),
+        rewards: RewardKind::ALL.map(|kind| Entry { name: kind.name(), summary: kind.summary().into() }).into(),
+    }
+}
+
+impl fmt::Display for Catalogue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (heading, entries) in [
+            ("Environments (kind = \"...\")", &self.kinds),
+            ("\nGenerators (tasks = \"...\")", &self.generators),
+            ("\nRewards (reward = [{ kind = \"...\" }])", &self.rewards),
+        ] {
+            writeln!(f, "{heading}")?;
+            entries.iter().try_for_each(|entry| writeln!(f, "  {:<15}{}", entry.name, entry.summary))?;
+        }
+        Ok(())
+    }
+}

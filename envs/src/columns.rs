@@ -1,0 +1,144 @@
+//! Finds what a task needs among a row's columns, and builds its prompt.
+
+use rlvr_verifiers::Message;
+use serde_json::Value;
+
+use crate::config::Table;
+use crate::error::{list, quote};
+use crate::files::{Columns, same_name};
+
+/// A column that an environment reads, and the names under which well-known datasets hold it, best first.
+pub(crate) struct Field {
+    pub name: &'static str,
+    pub aliases: &'static [&'static str],
+}
+
+pub(crate) const QUESTION: Field = Field { name: "question", aliases: &["prompt", "question", "problem", "messages"] };
+pub(crate) const RESPONSE: Field = Field { name: "response", aliases: &["response", "completion"] };
+pub(crate) const ID: Field = Field { name: "id", aliases: &["task_id", "unique_id", "id"] };
+
+impl Field {
+    /// The value that `columns` in the config points at, or else that of the first alias that is not null.
+    pub fn find<'a>(&self, row: &'a Columns, table: &Table) -> Option<&'a Value> {
+        let get = |name: &str| lookup(row, name).filter(|value| !value.is_null());
+        match table.columns.get(self.name) {
+            Some(source) => get(source),
+            None => self.aliases.iter().find_map(|alias| get(alias)),
+        }
+    }
+
+    /// As `find`, where an absent or blank value is an error.
+    pub fn require<'a>(&self, row: &'a Columns, table: &Table) -> Result<&'a Value, String> {
+        match self.find(row, table) {
+            Some(value) if !is_blank(value) => Ok(value),
+            _ => Err(self.missing(row, table)),
+        }
+    }
+
+    pub fn missing(&self, row: &Columns, table: &Table) -> String {
+        let name = self.name;
+        let mapped = table.columns.get(name).map(|source| [source.as_str()]);
+        let sought = mapped.as_ref().map_or(self.aliases, |mapped| mapped);
+        match sought.iter().find(|alias| lookup(row, alias).is_some()) {
+            Some(alias) => format!("`{alias}` is empty; fill it in, or remove the row"),
+            None => format!(
+                "no column for the {name}: looked for {}, and the row has {}; name yours with \
+                 columns = {{ {name} = \"...\" }}",
+                list(sought),
+                list(row.keys())
+            ),
+        }
+    }
+}
+
+fn is_blank(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.trim().is_empty(),
+        Value::Array(items) => items.is_empty(),
+        _ => false,
+    }
+}
+
+/// A column by name, or a value inside one by a dotted path such as `reward_model.ground_truth` or `answers.0`.
+pub(crate) fn lookup<'a>(row: &'a Columns, path: &str) -> Option<&'a Value> {
+    let column =
+        |name: &str| row.get(name).or_else(|| row.iter().find(|(key, _)| same_name(key, name)).map(|(_, value)| value));
+    column(path).or_else(|| {
+        let (name, rest) = path.split_once('.')?;
+        rest.split('.').try_fold(column(name)?, |value, step| match value {
+            Value::Array(items) => items.get(step.parse::<usize>().ok()?),
+            _ => value.get(step),
+        })
+    })
+}
+
+/// Copies each column that the config maps to its new name, so that rewards find it there.
+pub(crate) fn apply_mapping(row: &Columns, table: &Table) -> Result<Columns, String> {
+    let mut mapped = row.clone();
+    for (name, source) in &table.columns {
+        match lookup(row, source) {
+            Some(value) => drop(mapped.insert(name.clone(), value.clone())),
+            // One config serves both training and grading, whose rows have different columns.
+            None if [QUESTION.name, RESPONSE.name].contains(&name.as_str()) => {}
+            None => {
+                return Err(format!("`columns.{name}` names {}, and the row has {}", quote(source), list(row.keys())));
+            }
+        }
+    }
+    Ok(mapped)
+}
+
+/// A question as a conversation: text is one user message, and a list of messages is taken as it is.
+pub(crate) fn conversation(question: &Value) -> Result<Vec<Message>, String> {
+    let mut messages = match question {
+        Value::String(text) if looks_like_messages(text) => {
+            let items: Vec<Value> = serde_json::from_str(text).map_err(|_| {
+                "the question is a list of messages printed as text; write it with `json.dumps`, or use JSONL or Parquet"
+            })?;
+            items.iter().map(message).collect::<Result<_, _>>()?
+        }
+        Value::String(text) => vec![Message::new("user", text)],
+        Value::Array(items) => items.iter().map(message).collect::<Result<_, _>>()?,
+        other => {
+            return Err(format!("the question must be text or a list of messages, not {}", quote(&other.to_string())));
+        }
+    };
+    // A chat dataset ends in its reference reply, which the policy must not see.
+    while messages.pop_if(|last| last.role == "assistant").is_some() {}
+    if !messages.iter().any(|message| message.role == "user" && !message.content.trim().is_empty()) {
+        return Err("the question has no message with role \"user\" and some text".to_owned());
+    }
+    Ok(messages)
+}
+
+/// A table's cell can hold messages only as text, which would otherwise be put to the policy brackets and all.
+fn looks_like_messages(text: &str) -> bool {
+    let has_key = |key: &str| text.contains(&format!("\"{key}\":")) || text.contains(&format!("'{key}':"));
+    text.starts_with("[{") && text.ends_with("}]") && has_key("role") && has_key("content")
+}
+
+pub(crate) fn message(item: &Value) -> Result<Message, String> {
+    let malformed = || format!("a message needs a `role` and text as `content`, unlike {}", quote(&item.to_string()));
+    let role = item.get("role").and_then(Value::as_str).ok_or_else(malformed)?;
+    let content = match item.get("content") {
+        Some(Value::String(text)) => Some(text.clone()),
+        Some(Value::Array(parts)) => parts.iter().map(|part| part.get("text")?.as_str()).collect(),
+        _ => None,
+    };
+    Ok(Message::new(role, content.ok_or_else(malformed)?))
+}
+
+/// Adds what the config asks for, and nothing else: a system message, and an instruction after the question.
+pub(crate) fn frame(mut messages: Vec<Message>, row: &Columns, table: &Table) -> Vec<Message> {
+    let own = table.columns.get("system").and_then(|source| lookup(row, source)?.as_str());
+    if let Some(system) = own.filter(|text| !text.trim().is_empty()).or(table.system.as_deref()) {
+        messages.retain(|message| message.role != "system");
+        messages.insert(0, Message::new("system", system));
+    }
+    if let Some(instruction) = table.instruction.as_deref().filter(|text| !text.is_empty())
+        && let Some(last) = messages.iter_mut().rfind(|message| message.role == "user")
+    {
+        last.content = format!("{}\n\n{instruction}", last.content.trim_end());
+    }
+    messages
+}

@@ -1,0 +1,214 @@
+//! One `[[env]]` table: its keys, their defaults and their ranges.
+
+mod reward;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use rlvr_verifiers::AnswerFormat;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::reward::{Method, Reward, RewardKind};
+use crate::error::{Error, list, suggest};
+use crate::generators::{Generator, MAX_COUNT};
+use crate::kinds::Kind;
+use crate::source::Source;
+
+/// A dotted key within the table, and what is wrong with it.
+pub(crate) type Invalid = (String, String);
+
+/// One `[[env]]` table. Defaults are filled in as it is read, so it serialises with every setting resolved.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Table", into = "Table")]
+pub struct EnvConfig(pub(crate) Table);
+
+/// A flat struct, because serde's tagged enums lose the key's path in their errors. So a key that only some kinds
+/// take is an `Option`, which `check` refuses for the others.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an [[env]] table")]
+pub(crate) struct Table {
+    pub kind: Kind,
+    pub name: Option<String>,
+    pub weight: Option<f64>,
+    pub tasks: Option<PathBuf>,
+    pub eval_tasks: Option<PathBuf>,
+    pub level: Option<u32>,
+    pub train_count: Option<usize>,
+    pub eval_count: Option<usize>,
+    pub skip_bad_rows: Option<bool>,
+    pub shuffle: Option<bool>,
+    pub system: Option<String>,
+    pub instruction: Option<String>,
+    pub max_turns: Option<usize>,
+    pub answer_format: Option<AnswerFormat>,
+    pub partial_credit: Option<bool>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub columns: BTreeMap<String, String>,
+    #[serde(default = "only_correct")]
+    pub reward: Vec<Reward>,
+}
+
+fn only_correct() -> Vec<Reward> {
+    vec![Reward::correct()]
+}
+
+impl From<Table> for EnvConfig {
+    fn from(mut table: Table) -> Self {
+        table.name.get_or_insert_with(|| table.kind.name().to_owned());
+        table.weight.get_or_insert(1.0);
+        table.skip_bad_rows.get_or_insert(false);
+        table.shuffle.get_or_insert(true);
+        table.max_turns.get_or_insert(1);
+        match table.kind {
+            Kind::Math | Kind::Countdown => table.answer_format = table.answer_format.or(Some(AnswerFormat::Any)),
+            Kind::Code => table.partial_credit = table.partial_credit.or(Some(false)),
+        }
+        if generator(&table.tasks).is_some() {
+            table.train_count.get_or_insert(2000);
+            table.eval_tasks = table.eval_tasks.or(table.tasks.clone());
+        }
+        if generator(&table.eval_tasks).is_some() {
+            table.eval_count.get_or_insert(200);
+        }
+        if table.train_count.or(table.eval_count).is_some() {
+            table.level.get_or_insert(1);
+        }
+        table.reward.iter_mut().for_each(|reward| reward.resolve(table.answer_format));
+        Self(table)
+    }
+}
+
+impl From<EnvConfig> for Table {
+    fn from(config: EnvConfig) -> Self {
+        config.0
+    }
+}
+
+fn generator(source: &Option<PathBuf>) -> Option<&'static Generator> {
+    match Source::parse(source.as_deref()?) {
+        Ok(Source::Generator(generator)) => Some(generator),
+        _ => None,
+    }
+}
+
+impl EnvConfig {
+    /// The table that says nothing but `kind = name`.
+    pub fn of_kind(name: &str) -> Result<Self, Error> {
+        serde_json::from_value(serde_json::json!({ "kind": name })).map_err(|_| {
+            let kinds = Kind::ALL.map(Kind::name);
+            Error::at(
+                format!("no environment is called {name:?}"),
+                format!("{}there are {}", suggest(name, kinds), list(kinds)),
+            )
+        })
+    }
+
+    /// The `env_id` of this environment's episodes.
+    pub fn id(&self) -> &str {
+        self.0.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn weight(&self) -> f64 {
+        self.0.weight.unwrap_or_default()
+    }
+
+    pub fn shuffle(&self) -> bool {
+        self.0.shuffle.unwrap_or_default()
+    }
+
+    pub fn max_turns(&self) -> usize {
+        self.0.max_turns.unwrap_or_default()
+    }
+
+    /// Visits every local path with its dotted key. Generators, Hub addresses and bare program names are no paths.
+    pub fn for_each_path(&mut self, mut visit: impl FnMut(&str, &mut PathBuf)) {
+        for (key, source) in [("tasks", &mut self.0.tasks), ("eval_tasks", &mut self.0.eval_tasks)] {
+            if let Some(path) = source.as_mut().filter(|path| matches!(Source::parse(path), Ok(Source::Local(_)))) {
+                visit(key, path);
+            }
+        }
+        for (index, reward) in self.0.reward.iter_mut().enumerate() {
+            reward.for_each_path(|key, path| visit(&format!("reward.{index}.{key}"), path));
+        }
+    }
+
+    /// Checks ranges, and that every key belongs to the kind. The error is a dotted key and a message.
+    pub fn check(&self) -> Result<(), (String, String)> {
+        let table = &self.0;
+        let is_code = table.kind == Kind::Code;
+        require(is_label(self.id()), "name", LABEL)?;
+        require(self.weight().is_finite() && self.weight() > 0.0, "weight", "must be a number above 0")?;
+        require(self.max_turns() > 0, "max_turns", "must be at least 1")?;
+        require(!is_code || table.answer_format.is_none(), "answer_format", "is not a key of `code`; remove it")?;
+        require(is_code || table.partial_credit.is_none(), "partial_credit", "is a key of `code` only; remove it")?;
+        self.check_sources()?;
+        self.check_rewards()?;
+        self.check_columns()
+    }
+
+    pub(crate) fn has_reward(&self, kind: RewardKind) -> bool {
+        self.0.reward.iter().any(|reward| reward.kind == kind)
+    }
+
+    fn check_sources(&self) -> Result<(), Invalid> {
+        let table = &self.0;
+        let splits = [
+            ("tasks", &table.tasks, "train_count", table.train_count, 1),
+            ("eval_tasks", &table.eval_tasks, "eval_count", table.eval_count, 0),
+        ];
+        for (key, source, count_key, count, least) in splits {
+            let source = source.as_deref().map(Source::parse).transpose().map_err(|cause| (key.to_owned(), cause))?;
+            let Some(Source::Generator(Generator { name, kind, levels, .. })) = source else {
+                require(count.is_none(), count_key, format!("applies only when `{key}` is a generator; remove it"))?;
+                continue;
+            };
+            require(*kind == table.kind, key, format!("`{name}` makes tasks for kind = \"{}\"", kind.name()))?;
+            let level_exists = table.level.is_some_and(|level| (1..=*levels).contains(&level));
+            require(level_exists, "level", format!("`{name}` has levels 1 to {levels}"))?;
+            let in_range = count.is_some_and(|count| (least..=MAX_COUNT).contains(&count));
+            require(in_range, count_key, format!("must be from {least} to {MAX_COUNT}"))?;
+        }
+        let generated = table.train_count.or(table.eval_count).is_some();
+        require(generated || table.level.is_none(), "level", "applies only to a generator; remove it")
+    }
+
+    fn check_rewards(&self) -> Result<(), Invalid> {
+        let rewards = &self.0.reward;
+        require(!rewards.is_empty(), "reward", "needs an entry; leave the key out for `correct` alone")?;
+        for (index, reward) in rewards.iter().enumerate() {
+            let key = |key: &str| format!("reward.{index}.{key}");
+            reward.method().map_err(|(own, cause)| (key(&own), cause))?;
+            let taken = rewards[..index].iter().any(|earlier| earlier.name() == reward.name());
+            require(!taken, &key("name"), format!("two rewards are called `{}`; give one a `name`", reward.name()))?;
+        }
+        let bound: f64 = rewards.iter().map(|reward| reward.weight().abs()).sum();
+        require(bound.is_finite(), "reward", "the weights are too large to add up")
+    }
+
+    fn check_columns(&self) -> Result<(), Invalid> {
+        let known = self.0.kind.column_names();
+        for (name, source) in &self.0.columns {
+            let key = format!("columns.{name}");
+            require(!source.trim().is_empty(), &key, "must name a column of the file")?;
+            // A Python reward may ask for any keyword, so with one there is no telling a typo.
+            let is_read = known.contains(&name.as_str()) || self.has_reward(RewardKind::Python);
+            let (hint, all) = (suggest(name, known.iter().copied()), list(&known));
+            require(
+                is_read,
+                &key,
+                format!("nothing reads it; {hint}the keys are {all}, and the values your file's columns"),
+            )?;
+        }
+        Ok(())
+    }
+}
+
+const LABEL: &str = "must be one line of text, and not empty";
+
+fn is_label(name: &str) -> bool {
+    !name.trim().is_empty() && !name.contains(char::is_control)
+}
+
+fn require(holds: bool, key: &str, message: impl Into<String>) -> Result<(), Invalid> {
+    if holds { Ok(()) } else { Err((key.to_owned(), message.into())) }
+}

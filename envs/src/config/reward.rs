@@ -1,0 +1,197 @@
+//! One entry of an `[[env]]` table's `reward` list.
+
+use std::num::NonZeroU64;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rlvr_verifiers::{AnswerFormat, FormatVerifier, LengthUnit, LengthVerifier};
+use serde::{Deserialize, Serialize};
+
+use super::{Invalid, LABEL, is_label, require};
+
+/// What `format` demands of code by default.
+const CODE_BLOCK: &str = r"(?s)```(python|py)?[ \t]*\n.*\S.*```";
+
+const MAX_TIMEOUT: f64 = 86_400.0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum RewardKind {
+    Correct,
+    Format,
+    Length,
+    Python,
+}
+
+impl RewardKind {
+    pub const ALL: [Self; 4] = [Self::Correct, Self::Format, Self::Length, Self::Python];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Correct => "correct",
+            Self::Format => "format",
+            Self::Length => "length",
+            Self::Python => "python",
+        }
+    }
+
+    pub fn summary(self) -> &'static str {
+        match self {
+            Self::Correct => "the environment's own check; the default",
+            Self::Format => "1 when the response has an answer format, or matches a regex",
+            Self::Length => "max(0, 1 - length / max), in chars, words or tokens",
+            Self::Python => "your own reward function, as written for TRL",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { kind = \"correct\" }")]
+pub(crate) struct Reward {
+    pub kind: RewardKind,
+    name: Option<String>,
+    weight: Option<f64>,
+    answer_format: Option<AnswerFormat>,
+    regex: Option<String>,
+    unit: Option<LengthUnit>,
+    max: Option<u64>,
+    function: Option<String>,
+    interpreter: Option<PathBuf>,
+    timeout: Option<f64>,
+    threshold: Option<f64>,
+    max_reward: Option<f64>,
+}
+
+/// A reward whose keys have been checked.
+pub(crate) enum Method<'a> {
+    Correct,
+    Format(FormatVerifier),
+    Length(LengthVerifier),
+    Python { file: &'a Path, function: &'a str, interpreter: Option<&'a Path>, timeout: Duration, threshold: f64 },
+}
+
+impl Reward {
+    pub(super) fn correct() -> Self {
+        Self {
+            kind: RewardKind::Correct,
+            name: None,
+            weight: None,
+            answer_format: None,
+            regex: None,
+            unit: None,
+            max: None,
+            function: None,
+            interpreter: None,
+            timeout: None,
+            threshold: None,
+            max_reward: None,
+        }
+    }
+
+    /// Fills in defaults. `answers` is the environment's answer format, where it has one.
+    pub(super) fn resolve(&mut self, answers: Option<AnswerFormat>) {
+        let name = self.file_and_function().map_or(self.kind.name(), |(_, function)| function).to_owned();
+        self.name.get_or_insert(name);
+        self.weight.get_or_insert(1.0);
+        match self.kind {
+            RewardKind::Format if self.answer_format.is_none() && self.regex.is_none() => match answers {
+                Some(AnswerFormat::Any) => self.answer_format = Some(AnswerFormat::Boxed),
+                Some(strict) => self.answer_format = Some(strict),
+                None => self.regex = Some(CODE_BLOCK.to_owned()),
+            },
+            RewardKind::Correct | RewardKind::Format => {}
+            RewardKind::Length => self.unit = self.unit.or(Some(LengthUnit::default())),
+            RewardKind::Python => {
+                self.timeout.get_or_insert(60.0);
+                self.threshold.get_or_insert(*self.max_reward.get_or_insert(1.0));
+            }
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        self.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn weight(&self) -> f64 {
+        self.weight.unwrap_or_default()
+    }
+
+    /// The most that this entry adds to an episode's reward.
+    pub fn max_contribution(&self) -> f64 {
+        self.weight().max(0.0) * self.max_reward.unwrap_or(1.0)
+    }
+
+    fn file_and_function(&self) -> Option<(&str, &str)> {
+        let (file, function) = self.function.as_deref()?.rsplit_once(':')?;
+        let is_identifier = !function.is_empty() && function.chars().all(|c| c.is_alphanumeric() || c == '_');
+        (is_identifier && !file.is_empty()).then_some((file, function))
+    }
+
+    pub(super) fn for_each_path(&mut self, mut visit: impl FnMut(&str, &mut PathBuf)) {
+        if let Some((file, function)) = self.file_and_function() {
+            let mut path = PathBuf::from(file);
+            visit("function", &mut path);
+            self.function = Some(format!("{}:{function}", path.display()));
+        }
+        if let Some(path) = self.interpreter.as_mut().filter(|path| path.components().count() > 1) {
+            visit("interpreter", path);
+        }
+    }
+
+    pub fn method(&self) -> Result<Method<'_>, Invalid> {
+        require(is_label(self.name()), "name", LABEL)?;
+        require(self.weight().is_finite(), "weight", "must be a finite number")?;
+        for (key, is_set, owner) in [
+            ("answer_format", self.answer_format.is_some(), RewardKind::Format),
+            ("regex", self.regex.is_some(), RewardKind::Format),
+            ("unit", self.unit.is_some(), RewardKind::Length),
+            ("max", self.max.is_some(), RewardKind::Length),
+            ("function", self.function.is_some(), RewardKind::Python),
+            ("interpreter", self.interpreter.is_some(), RewardKind::Python),
+            ("timeout", self.timeout.is_some(), RewardKind::Python),
+            ("threshold", self.threshold.is_some(), RewardKind::Python),
+            ("max_reward", self.max_reward.is_some(), RewardKind::Python),
+        ] {
+            let (owner_name, own_name) = (owner.name(), self.kind.name());
+            require(
+                !is_set || owner == self.kind,
+                key,
+                format!("is a key of the `{owner_name}` reward, not of `{own_name}`"),
+            )?;
+        }
+        match self.kind {
+            RewardKind::Correct => Ok(Method::Correct),
+            RewardKind::Format => self.format().map(Method::Format).map_err(|cause| ("regex".to_owned(), cause)),
+            RewardKind::Length => {
+                let missing =
+                    || ("max".to_owned(), "give the length at which the reward reaches 0, at least 1".to_owned());
+                let max = self.max.and_then(NonZeroU64::new).ok_or_else(missing)?;
+                Ok(Method::Length(LengthVerifier::new(self.unit.unwrap_or_default(), max)))
+            }
+            RewardKind::Python => self.python(),
+        }
+    }
+
+    fn format(&self) -> Result<FormatVerifier, String> {
+        match (&self.regex, self.answer_format) {
+            (Some(_), Some(_)) => Err("give either `regex` or `answer_format`, or make them two rewards".to_owned()),
+            (Some(regex), None) => FormatVerifier::regex(regex),
+            (None, format) => Ok(FormatVerifier::answer(format.unwrap_or_default())),
+        }
+    }
+
+    fn python(&self) -> Result<Method<'_>, Invalid> {
+        let malformed = || ("function".to_owned(), "name a file and a function, as in \"reward.py:score\"".to_owned());
+        let (file, function) = self.file_and_function().ok_or_else(malformed)?;
+        let (seconds, threshold) = (self.timeout.unwrap_or_default(), self.threshold.unwrap_or_default());
+        require(
+            seconds > 0.0 && seconds <= MAX_TIMEOUT,
+            "timeout",
+            format!("must be above 0 and at most {MAX_TIMEOUT} seconds"),
+        )?;
+        require(self.max_contribution().is_finite(), "max_reward", "must be a finite number")?;
+        require(threshold.is_finite(), "threshold", "must be a finite number")?;
+        let (interpreter, timeout) = (self.interpreter.as_deref(), Duration::from_secs_f64(seconds));
+        Ok(Method::Python { file: Path::new(file), function, interpreter, timeout, threshold })
+    }
+}

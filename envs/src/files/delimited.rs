@@ -1,0 +1,133 @@
+//! Rows from CSV and TSV. Every value stays text.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use csv::StringRecord;
+
+use super::{Columns, Place, Row, same_name};
+use crate::error::{Error, quote};
+
+/// How far down a header is looked for, below titles and notes.
+const HEADER_LINES: usize = 20;
+
+const SEPARATORS: [u8; 4] = *b",\t;|";
+
+struct Layout {
+    separator: u8,
+    /// The lines above the header.
+    skipped: usize,
+    /// The header's offset in the text.
+    start: usize,
+}
+
+pub(super) fn rows(file: &Arc<str>, text: &str, expected: &[&str]) -> Result<Vec<Row>, Error> {
+    let Layout { separator, skipped, start } = find_header(text, expected);
+    let text = &text[start..];
+    let mut records = records(text, separator, skipped, file)?.into_iter();
+    let Some((place, header)) = records.next() else { return Ok(Vec::new()) };
+    let names: Vec<&str> = header.iter().map(str::trim).collect();
+    let mut seen = HashSet::new();
+    if let Some(name) = names.iter().find(|name| !name.is_empty() && !seen.insert(**name)) {
+        return Err(Error::at(place, format!("two columns are called {}; rename one", quote(name))));
+    }
+    let width = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+
+    let mut rows = Vec::new();
+    // Files joined with `cat` repeat their header.
+    for (place, record) in records.filter(|(_, record)| !record.iter().map(str::trim).eq(names.iter().copied())) {
+        if let Some(extra) = record.iter().skip(width).find(|cell| !cell.trim().is_empty()) {
+            let (extra, separator) = (quote(extra), char::from(separator));
+            let cause = format!(
+                "the header names {width} columns, and {extra} is beyond them; put double quotes around a value that \
+                 contains {separator:?}"
+            );
+            return Err(Error::at(place, cause));
+        }
+        // Some spreadsheets leave out the empty cells that end a row.
+        let cells = record.iter().chain(std::iter::repeat(""));
+        let named = names.iter().zip(cells).filter(|(name, _)| !name.is_empty());
+        let columns: Columns = named.map(|(name, cell)| ((*name).to_owned(), trim(cell).into())).collect();
+        rows.push(Row { place, columns, decimal_comma: separator == b';' });
+    }
+    Ok(rows)
+}
+
+/// Drops the padding around a cell. In one of several lines, which may be code, the indentation matters.
+fn trim(cell: &str) -> &str {
+    if cell.contains('\n') { cell } else { cell.trim() }
+}
+
+/// The line and separator that give the most expected names; failing that, the first of those with the most cells.
+fn find_header(text: &str, expected: &[&str]) -> Layout {
+    let mut best = ((0, 0), Layout { separator: b',', skipped: 0, start: 0 });
+    let mut start = 0;
+    for (skipped, line) in text.split_inclusive('\n').take(HEADER_LINES).enumerate() {
+        for separator in SEPARATORS {
+            let cells = reader(line, separator, true).into_records().next().and_then(Result::ok).unwrap_or_default();
+            let known = expected.iter().filter(|name| cells.iter().any(|cell| same_name(cell, name))).count();
+            let filled = cells.iter().filter(|cell| !cell.trim().is_empty()).count();
+            // Two cells are enough to tell a header from a title, and more would let a row of data win.
+            let merit = (known, if known > 0 { filled } else { filled.min(2) });
+            if merit > best.0 {
+                best = (merit, Layout { separator, skipped, start });
+            }
+        }
+        if best.0.0 > 0 && best.0.1 > 1 {
+            break;
+        }
+        start += line.len();
+    }
+    best.1
+}
+
+fn reader(text: &str, separator: u8, quoting: bool) -> csv::Reader<&[u8]> {
+    let mut builder = csv::ReaderBuilder::new();
+    builder.has_headers(false).flexible(true).delimiter(separator).quoting(quoting).from_reader(text.as_bytes())
+}
+
+/// The records that are not blank, each with the line on which it starts.
+fn records(text: &str, separator: u8, skipped: usize, file: &Arc<str>) -> Result<Vec<(Place, StringRecord)>, Error> {
+    let line_of = |offset: usize| skipped + 1 + text[..offset].matches('\n').count();
+    let stray = stray_quote(text.as_bytes(), separator);
+    // Tab-separated files are as often written with no quoting at all, and then a quote is just a character.
+    if let Some(offset) = stray.filter(|_| separator != b'\t') {
+        let cause =
+            "a quoted value is not closed where its cell ends; write a quote inside a quoted value twice (\"\")";
+        return Err(Error::at(Place::line(file, line_of(offset)), cause));
+    }
+    let mut records = Vec::new();
+    for record in reader(text, separator, stray.is_none()).into_records() {
+        let record = record.map_err(|error| Error::at(file, error))?;
+        if let Some(position) = record.position().filter(|_| record.iter().any(|cell| !cell.trim().is_empty())) {
+            // A record's position is that of the blank lines before it.
+            let blank = text.as_bytes()[position.byte() as usize..].iter().take_while(|&&byte| byte == b'\n').count();
+            records.push((Place::line(file, skipped + position.line() as usize + blank), record));
+        }
+    }
+    Ok(records)
+}
+
+/// The offset of the first opening quote that is not closed at the end of a cell. The csv crate reads on past one,
+/// and would silently fold the rows after it into a single value.
+fn stray_quote(bytes: &[u8], separator: u8) -> Option<usize> {
+    let ends_cell = |byte: u8| byte == separator || byte == b'\n';
+    let mut at = 0;
+    while at < bytes.len() {
+        if bytes[at] == b'"' && (at == 0 || ends_cell(bytes[at - 1])) {
+            let opening = at;
+            loop {
+                let Some(length) = bytes[at + 1..].iter().position(|&byte| byte == b'"') else { return Some(opening) };
+                at += length + 2;
+                if bytes.get(at) != Some(&b'"') {
+                    break;
+                }
+            }
+            if bytes[at..].iter().find(|&&byte| byte != b' ').is_some_and(|&byte| !ends_cell(byte)) {
+                return Some(opening);
+            }
+        }
+        at += 1;
+    }
+    None
+}

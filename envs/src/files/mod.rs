@@ -1,0 +1,157 @@
+//! Reads a task file of any format into rows.
+
+mod delimited;
+mod json;
+mod parquet;
+
+use std::fmt;
+use std::io::{ErrorKind, Read};
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
+
+use crate::error::Error;
+use crate::source::File;
+
+/// The most that one file may hold, after decompression. Tasks are kept in memory.
+const MAX_BYTES: u64 = 2 << 30;
+
+pub(crate) type Columns = Map<String, Value>;
+
+pub(crate) struct Row {
+    pub place: Place,
+    pub columns: Columns,
+    /// The row comes from a table separated by semicolons, which spreadsheets write where `1,5` is one and a half.
+    pub decimal_comma: bool,
+}
+
+/// Where a user finds a row.
+#[derive(Clone, Debug)]
+pub(crate) struct Place {
+    file: Arc<str>,
+    unit: &'static str,
+    number: usize,
+}
+
+impl Place {
+    pub fn line(file: &Arc<str>, number: usize) -> Self {
+        Self { file: file.clone(), unit: "line", number }
+    }
+
+    pub fn row(file: &Arc<str>, number: usize) -> Self {
+        Self { file: file.clone(), unit: "row", number }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, {} {}", self.file, self.unit, self.number)
+    }
+}
+
+impl Row {
+    pub fn new(place: Place, columns: Columns) -> Self {
+        Self { place, columns, decimal_comma: false }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Format {
+    Json,
+    Delimited,
+    Parquet,
+}
+
+fn format_of(name: &str) -> Option<Format> {
+    let name = name.to_ascii_lowercase();
+    match name.trim_end_matches(".gz").rsplit_once('.')?.1 {
+        "jsonl" | "ndjson" | "json" => Some(Format::Json),
+        "csv" | "tsv" | "tab" => Some(Format::Delimited),
+        "parquet" | "pq" => Some(Format::Parquet),
+        _ => None,
+    }
+}
+
+pub(crate) fn has_known_ending(name: &str) -> bool {
+    format_of(name).is_some()
+}
+
+pub(crate) fn sha256(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Returns a file's rows and the digest of its bytes. A table's header is the row that names one of `expected`.
+pub(crate) fn read(file: &File, expected: &[&str]) -> Result<(Vec<Row>, String), Error> {
+    let name: Arc<str> = file.name.as_str().into();
+    let mut bytes = read_bytes(file).map_err(|cause| Error::at(&name, cause))?;
+    let digest = sha256(&bytes);
+    if bytes.starts_with(&[0x1f, 0x8b]) {
+        bytes = read_limited(flate2::read::MultiGzDecoder::new(bytes.as_slice()))
+            .map_err(|error| Error::at(&name, format!("cannot decompress: {error}; copy or download it again")))?;
+    }
+    if let Some(cause) = not_tasks(&bytes) {
+        return Err(Error::at(&name, cause));
+    }
+    let rows = match format_of(&name) {
+        Some(Format::Parquet) => parquet::rows(&name, bytes)?,
+        _ if bytes.starts_with(b"PAR1") => parquet::rows(&name, bytes)?,
+        Some(Format::Delimited) => delimited::rows(&name, &decode(&name, &bytes)?, expected)?,
+        // A pipe has no ending to go by.
+        Some(Format::Json) | None => json::rows(&name, &decode(&name, &bytes)?, expected)?,
+    };
+    Ok((rows, digest))
+}
+
+fn read_bytes(file: &File) -> Result<Vec<u8>, String> {
+    let open = |path| {
+        let file = std::fs::File::open(path)?;
+        if file.metadata()?.len() > MAX_BYTES { Err(too_large()) } else { read_limited(file) }
+    };
+    open(&file.path).map_err(|error| match error.kind() {
+        ErrorKind::NotFound => "no such file; a path in a config is relative to that config, and a dataset on the \
+                                Hub is written hf://datasets/OWNER/NAME/PATH"
+            .to_owned(),
+        ErrorKind::IsADirectory => "this is a folder; name a file in it, or several with `*`".to_owned(),
+        _ => format!("cannot read: {error}"),
+    })
+}
+
+fn read_limited(reader: impl Read) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    reader.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_BYTES { Err(too_large()) } else { Ok(bytes) }
+}
+
+fn too_large() -> std::io::Error {
+    std::io::Error::other(format!("more than {} GiB; split it into several files", MAX_BYTES >> 30))
+}
+
+/// What people pass in place of a task file, which a parser's complaint would not explain.
+fn not_tasks(bytes: &[u8]) -> Option<&'static str> {
+    let signatures: [(&[u8], &str); 3] = [
+        (b"version https://git-lfs", "this is a Git LFS pointer, not the data; run `git lfs pull`"),
+        (b"PK\x03\x04", "this is a workbook or a zip archive; save the sheet as \"CSV UTF-8\", or unpack the archive"),
+        (b"\xff\xff\xff\xff", "this is an Arrow file; write it with the dataset's `to_parquet` or `to_json`"),
+    ];
+    signatures.into_iter().find(|(signature, _)| bytes.starts_with(signature)).map(|(_, cause)| cause)
+}
+
+/// UTF-8, or what a byte order mark says, with every line ending made `\n`.
+fn decode(name: &Arc<str>, bytes: &[u8]) -> Result<String, Error> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    match text.find(if malformed { '\u{fffd}' } else { '\0' }) {
+        Some(at) => Err(Error::at(
+            Place::line(name, 1 + text[..at].matches('\n').count()),
+            "the text is not UTF-8; save the file as UTF-8 (in a spreadsheet, as \"CSV UTF-8\")",
+        )),
+        None => Ok(text),
+    }
+}
+
+/// Whether a file's column name means `wanted`: people capitalise headings and put spaces in them.
+pub(crate) fn same_name(found: &str, wanted: &str) -> bool {
+    let fold = |c: char| if c == ' ' || c == '-' { '_' } else { c.to_ascii_lowercase() };
+    found.trim().chars().map(fold).eq(wanted.chars().map(fold))
+}

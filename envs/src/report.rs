@@ -1,0 +1,97 @@
+//! What an audit found, for people and as JSON.
+
+use std::fmt;
+
+use serde::Serialize;
+
+/// How many of a finding's cases are printed. The JSON has them all.
+const PRINTED: usize = 10;
+
+/// How much a finding matters, least first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    /// Worth knowing, and to be expected of real data.
+    Warning,
+    /// Some tasks are graded wrongly or not at all. The check fails, and training can go on.
+    Fault,
+    /// Training would learn nothing, or the wrong thing.
+    Fatal,
+}
+
+/// One task that a finding is about.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Case {
+    pub task_id: String,
+    pub detail: String,
+}
+
+/// One kind of problem, with the tasks that have it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    pub severity: Severity,
+    /// A stable name for scripts: `oracle`, `no_oracle`, `ungradable`, `empty`, `echo`, `cheat`, `no_check`,
+    /// `duplicate` or `overlap`, or one that the caller adds.
+    pub check: &'static str,
+    pub summary: String,
+    pub cases: Vec<Case>,
+}
+
+/// The audit of one environment.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    pub env_id: String,
+    pub train_tasks: usize,
+    pub eval_tasks: usize,
+    /// The tasks whose rewards were tried.
+    pub audited: usize,
+    pub oracles_passed: usize,
+    /// The empty, echoed and cheating responses that were tried, and those of them that failed as they should.
+    pub probes: usize,
+    pub probes_failed: usize,
+    /// The worst first.
+    pub findings: Vec<Finding>,
+}
+
+impl Report {
+    /// Whether `rlvr check` fails.
+    pub fn has_faults(&self) -> bool {
+        self.findings.iter().any(|finding| finding.severity >= Severity::Fault)
+    }
+
+    pub fn stops_training(&self) -> bool {
+        self.findings.iter().any(|finding| finding.severity == Severity::Fatal)
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.summary)?;
+        for case in self.cases.iter().take(PRINTED) {
+            // A detail may hold a program's output, which must not drive the terminal.
+            write!(f, "\n    {}: {}", case.task_id, case.detail.replace(char::is_control, " "))?;
+        }
+        match self.cases.len().saturating_sub(PRINTED) {
+            0 => Ok(()),
+            more => write!(f, "\n    and {more} more"),
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { env_id, train_tasks, eval_tasks, audited, oracles_passed, probes, probes_failed, .. } = self;
+        writeln!(f, "{env_id}: {train_tasks} train and {eval_tasks} eval tasks, {audited} audited")?;
+        writeln!(f, "  oracle answers that pass: {oracles_passed} of {audited}")?;
+        writeln!(f, "  empty, echoed and cheating answers that fail: {probes_failed} of {probes}")?;
+        self.findings.iter().try_for_each(|finding| {
+            let label = match finding.severity {
+                Severity::Warning => "warning",
+                Severity::Fault => "fault",
+                Severity::Fatal => "fatal",
+            };
+            writeln!(f, "  {label}: {finding}")
+        })
+    }
+}

@@ -1,0 +1,98 @@
+//! An environment's weighted list of rewards, and how their verdicts add up to one.
+
+use std::collections::BTreeMap;
+
+use rlvr_verifiers::{Attempt, PythonReward, Subject, Verdict, Verifier};
+
+use crate::config::{EnvConfig, Method, RewardKind};
+use crate::environment::{Part, Score};
+use crate::error::Error;
+use crate::files::sha256;
+use crate::load::Context;
+
+pub(crate) struct Rewards {
+    entries: Vec<Entry>,
+    /// The entry that decides `passed`. Shaping rewards alone have none.
+    check: Option<usize>,
+    /// The digest of each Python reward's file.
+    pub digests: BTreeMap<String, String>,
+}
+
+struct Entry {
+    kind: RewardKind,
+    name: String,
+    weight: f64,
+    verifier: Box<dyn Verifier>,
+}
+
+impl Rewards {
+    pub fn new(config: &EnvConfig, context: &Context<'_>) -> Result<Self, Error> {
+        let table = &config.0;
+        let (mut entries, mut digests) = (Vec::new(), BTreeMap::new());
+        for reward in &table.reward {
+            let place = format!("reward `{}`", reward.name());
+            let verifier: Box<dyn Verifier> = match reward.method().map_err(|(key, cause)| Error::at(key, cause))? {
+                Method::Correct => table.kind.domain().verifier(table, context)?,
+                Method::Format(verifier) => Box::new(verifier),
+                Method::Length(verifier) => Box::new(verifier),
+                Method::Python { file, function, interpreter, timeout, threshold } => {
+                    let unreadable = |error| Error::at(&place, format!("cannot read {}: {error}", file.display()));
+                    digests
+                        .insert(format!("reward.{}", reward.name()), sha256(&std::fs::read(file).map_err(unreadable)?));
+                    let worker = PythonReward::new(file, function, interpreter, timeout, threshold);
+                    Box::new(worker.map_err(|error| Error::at(&place, error))?)
+                }
+            };
+            entries.push(Entry {
+                kind: reward.kind,
+                name: reward.name().to_owned(),
+                weight: reward.weight(),
+                verifier,
+            });
+        }
+        let first = |kind| entries.iter().position(|entry| entry.kind == kind);
+        let check = first(RewardKind::Correct).or(first(RewardKind::Python));
+        Ok(Self { entries, check, digests })
+    }
+
+    /// The kind of reward that decides `passed`.
+    pub fn check(&self) -> Option<RewardKind> {
+        self.check.map(|index| self.entries[index].kind)
+    }
+
+    pub fn score(&self, subject: Subject<'_>, attempts: &[Attempt]) -> Vec<Score> {
+        let mut verdicts: Vec<_> =
+            self.entries.iter().map(|entry| entry.verifier.verify(subject, attempts).into_iter()).collect();
+        let mut next = || {
+            let parts = self.entries.iter().zip(&mut verdicts).map(|(entry, verdicts)| Part {
+                name: entry.name.clone(),
+                weight: entry.weight,
+                verdict: verdicts.next().unwrap_or_else(|| Verdict::ungradable("the reward gave no verdict")),
+            });
+            let parts: Vec<Part> = parts.collect();
+            Score { verdict: self.total(&parts), parts }
+        };
+        attempts.iter().map(|_| next()).collect()
+    }
+
+    fn total(&self, parts: &[Part]) -> Verdict {
+        let (mut total, mut solved, mut why) = (0.0, false, "no reward checks the task");
+        for (index, part) in parts.iter().enumerate() {
+            let is_check = self.check == Some(index);
+            match &part.verdict {
+                Verdict::Ungradable { .. } if is_check => return part.verdict.clone(),
+                Verdict::Ungradable { reason } => return Verdict::ungradable(format!("{}: {reason}", part.name)),
+                Verdict::Scored { reward, passed, reason } => {
+                    total += part.weight * reward;
+                    if is_check {
+                        (solved, why) = (*passed, reason);
+                    }
+                }
+            }
+        }
+        if !total.is_finite() {
+            return Verdict::ungradable("the weighted sum of the rewards is not a finite number");
+        }
+        Verdict::Scored { reward: total, passed: solved, reason: why.to_owned() }
+    }
+}
