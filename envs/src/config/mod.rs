@@ -70,7 +70,7 @@ impl From<Table> for EnvConfig {
         if generator(&table.eval_tasks).is_some() {
             table.eval_count.get_or_insert(200);
         }
-        if table.train_count.or(table.eval_count).is_some() {
+        if generator(&table.tasks).or(generator(&table.eval_tasks)).is_some() {
             table.level.get_or_insert(1);
         }
         table.reward.iter_mut().for_each(|reward| reward.resolve(table.answer_format));
@@ -150,6 +150,7 @@ impl EnvConfig {
         self.0.reward.iter().any(|reward| reward.kind == kind)
     }
 
+    /// A generator's keys may stay beside a file: `--set` can replace `tasks`, but cannot remove a key.
     fn check_sources(&self) -> Result<(), Invalid> {
         let table = &self.0;
         let splits = [
@@ -159,7 +160,6 @@ impl EnvConfig {
         for (key, source, count_key, count, least) in splits {
             let source = source.as_deref().map(Source::parse).transpose().map_err(|cause| (key.to_owned(), cause))?;
             let Some(Source::Generator(Generator { name, kind, levels, .. })) = source else {
-                require(count.is_none(), count_key, format!("applies only when `{key}` is a generator; remove it"))?;
                 continue;
             };
             require(*kind == table.kind, key, format!("`{name}` makes tasks for kind = \"{}\"", kind.name()))?;
@@ -168,8 +168,7 @@ impl EnvConfig {
             let in_range = count.is_some_and(|count| (least..=MAX_COUNT).contains(&count));
             require(in_range, count_key, format!("must be from {least} to {MAX_COUNT}"))?;
         }
-        let generated = table.train_count.or(table.eval_count).is_some();
-        require(generated || table.level.is_none(), "level", "applies only to a generator; remove it")
+        Ok(())
     }
 
     fn check_rewards(&self) -> Result<(), Invalid> {

@@ -8,7 +8,7 @@ use super::{Draw, Random};
 const TESTS: usize = 8;
 
 /// A task's name, what it returns in words, the Python expression for that, and the same in Rust.
-type Rule<T> = (&'static str, String, String, Box<dyn Fn(T) -> i64>);
+type Rule<In, Out> = (&'static str, String, String, Box<dyn Fn(In) -> Out>);
 
 pub(super) fn draw(random: &mut Random, level: u32) -> Draw {
     loop {
@@ -38,7 +38,7 @@ fn task(name: &str, parameter: &str, words: &str, body: &str, cases: Vec<(String
 
 fn on_number(random: &mut Random) -> Option<Draw> {
     let (k, j) = (random.int(2..=60), random.int(1..=9));
-    let (name, words, body, rule): Rule<i64> = match random.below(8) {
+    let (name, words, body, rule): Rule<i64, i64> = match random.below(8) {
         0 => ("add", format!("n plus {k}"), format!("n + {k}"), Box::new(move |n| n + k)),
         1 => ("subtract", format!("n minus {k}"), format!("n - {k}"), Box::new(move |n| n - k)),
         2 => ("multiply", format!("n times {k}"), format!("n * {k}"), Box::new(move |n| n * k)),
@@ -65,7 +65,7 @@ fn on_text(random: &mut Random) -> Option<Draw> {
     const LETTERS: [char; 8] = ['a', 'e', 'i', 'n', 'o', 'r', 's', 't'];
     let (k, letter, other) =
         (random.int(2..=5) as usize, random.pick(&LETTERS), random.pick(&['x', 'y', 'z', '_', '-']));
-    let (name, words, body, rule): (_, _, _, Box<dyn Fn(&str) -> String>) = match random.below(6) {
+    let (name, words, body, rule): Rule<String, String> = match random.below(6) {
         0 => ("head", format!("the first {k} characters of s"), format!("s[:{k}]"), Box::new(move |s| s[..k].into())),
         1 => (
             "tail",
@@ -98,7 +98,7 @@ fn on_text(random: &mut Random) -> Option<Draw> {
         letters.extend(std::iter::repeat_n(letter, 2 - index % 3));
         random.shuffle(&mut letters);
         let text = String::from_iter(letters);
-        (format!("'{text}'"), format!("'{}'", rule(&text)))
+        (format!("'{text}'"), format!("'{}'", rule(text.clone())))
     };
     let cases = (0..TESTS).map(case).collect();
     task(name, "s", &words, &body, cases)
@@ -115,7 +115,7 @@ fn on_list(random: &mut Random, mapped: bool) -> Option<Draw> {
         _ => (format!("not divisible by {j}"), format!("x % {j} != 0"), Box::new(move |x| x % j != 0)),
     };
     let m = random.int(2..=9);
-    let (name, each, term, map): Rule<i64> = match mapped.then(|| random.below(3)) {
+    let (name, each, term, map): Rule<i64, i64> = match mapped.then(|| random.below(3)) {
         None => ("select", String::new(), "x".to_owned(), Box::new(|x| x)),
         Some(0) => ("scaled", format!(", each multiplied by {m}"), format!("x * {m}"), Box::new(move |x| x * m)),
         Some(1) => ("shifted", format!(", each increased by {m}"), format!("x + {m}"), Box::new(move |x| x + m)),
