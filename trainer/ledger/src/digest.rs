@@ -1,5 +1,6 @@
 //! SHA-256 of bytes, files and folders.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, BufReader};
@@ -30,11 +31,17 @@ impl Digest {
     /// In-toto's `dirHash`: the digest of the `sha256sum` listing of every file below `dir`, sorted by path.
     /// A link to a file counts as that file, which is how the Hugging Face cache stores a model.
     pub fn of_dir(dir: &Path) -> Result<Self> {
+        Ok(Self::of_listing(&Self::of_each_file(dir)?))
+    }
+
+    pub(crate) fn of_each_file(dir: &Path) -> Result<BTreeMap<String, Self>> {
         let mut names = Vec::new();
         list_files(dir, "", &mut names)?;
-        names.sort();
-        let line = |name: &String| Ok(format!("{}  {name}\n", Self::of_file(&dir.join(name))?));
-        Ok(Self::of(names.par_iter().map(line).collect::<Result<String>>()?))
+        names.into_par_iter().map(|name| Self::of_file(&dir.join(&name)).map(|digest| (name, digest))).collect()
+    }
+
+    pub(crate) fn of_listing(files: &BTreeMap<String, Self>) -> Self {
+        Self::of(files.iter().map(|(name, digest)| format!("{digest}  {name}\n")).collect::<String>())
     }
 
     pub fn as_bytes(&self) -> &[u8; 32] {

@@ -87,7 +87,8 @@ pub(crate) struct Seal {
     pub timestamp: String,
     pub public_key: PublicKey,
     pub manifest: Digest,
-    pub checkpoint: Digest,
+    /// Each file of the checkpoint folder, so that a fault can name one.
+    pub checkpoint: BTreeMap<String, Digest>,
 }
 
 impl Predicate for Seal {
@@ -96,7 +97,7 @@ impl Predicate for Seal {
     fn subjects(&self) -> Vec<Subject> {
         vec![
             Subject::file(MANIFESTS.name(self.step), self.manifest),
-            Subject::folder(CHECKPOINTS.name(self.step), self.checkpoint),
+            Subject::folder(CHECKPOINTS.name(self.step), Digest::of_listing(&self.checkpoint)),
         ]
     }
 }

@@ -1,5 +1,6 @@
 //! A run as its signed statements describe it, read link by link along the chain.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::layout::{MANIFESTS, OPENING, SEALS, TRAJECTORIES};
@@ -23,10 +24,10 @@ pub struct Run {
 }
 
 /// The seal of the last step.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub(crate) struct Sealed {
     file: Digest,
-    pub checkpoint: Digest,
+    pub checkpoint: BTreeMap<String, Digest>,
 }
 
 /// The steps that have files.
@@ -61,7 +62,7 @@ impl Run {
     /// `None` where there is no run, or no such folder.
     pub fn open(dir: &Path) -> Result<Option<Self>> {
         let listing = Listing::of(dir)?;
-        let Some(mut run) = Self::begin(dir)? else { return Ok(None) };
+        let Some(mut run) = Self::begin(dir, &listing)? else { return Ok(None) };
         while run.last_step() < listing.last_manifest {
             run.advance()?;
             if listing.seals.binary_search(&run.last_step()).is_ok() {
@@ -114,9 +115,9 @@ impl Run {
     }
 
     /// The run before its first step.
-    pub(crate) fn begin(dir: &Path) -> Result<Option<Self>> {
-        // Manifests without an opening are a damaged run, which must not pass for an empty folder.
-        if !dir.join(OPENING).exists() && MANIFESTS.steps(dir)?.is_empty() {
+    pub(crate) fn begin(dir: &Path, listing: &Listing) -> Result<Option<Self>> {
+        // Steps without an opening are a damaged run, which must not pass for an empty folder.
+        if !dir.join(OPENING).exists() && listing.last_manifest == 0 && listing.trajectories.is_empty() {
             return Ok(None);
         }
         let (opening, digest) = envelope::read::<Opening>(dir, OPENING)?;
@@ -133,7 +134,7 @@ impl Run {
 
     /// The digests that the next manifest must name: of the last manifest, and of its seal.
     pub(crate) fn head(&self) -> (Digest, Option<Digest>) {
-        (self.chain[self.chain.len() - 1], self.seal.map(|seal| seal.file))
+        (self.chain[self.chain.len() - 1], self.seal.as_ref().map(|seal| seal.file))
     }
 
     /// Reads the next manifest and adds it to the chain.

@@ -44,7 +44,7 @@ pub fn verify(dir: &Path, pinned: &[PublicKey]) -> Result<Report> {
     let mut rows = sft::Checker::open(dir)?;
     let checkpoints = CHECKPOINTS.steps(dir)?;
     let listing = Listing::of(dir)?;
-    let mut run = Run::begin(dir)?.ok_or_else(|| not_a_run(dir))?;
+    let mut run = Run::begin(dir, &listing)?.ok_or_else(|| not_a_run(dir))?;
     let listed = listed_keys(&run, &listing)?;
     check_signers(&run, pinned, &listed)?;
 
@@ -71,7 +71,7 @@ pub fn verify(dir: &Path, pinned: &[PublicKey]) -> Result<Report> {
             return Err(Error::fault(format!("{}/{stray}", series.folder), "no manifest accounts for this file"));
         }
     }
-    let uncommitted = check_uncommitted(&run, &listing, if pinned.is_empty() { &listed } else { pinned })?;
+    let uncommitted = check_uncommitted(&run, &listing, &listed)?;
     check_config(&run)?;
     let sft_rows = rows.finish(run.is_sealed())?;
     check_checkpoint(&run)?;
@@ -185,13 +185,20 @@ fn check_config(run: &Run) -> Result<()> {
 
 /// Only the last seal's checkpoint is checked: the earlier ones may have been pruned.
 pub(crate) fn check_checkpoint(run: &Run) -> Result<()> {
-    let Some(seal) = run.seal else { return Ok(()) };
+    let Some(seal) = &run.seal else { return Ok(()) };
     let (name, dir) = (CHECKPOINTS.name(run.last_step()), checkpoint_dir(run.dir(), run.last_step()));
     if !dir.is_dir() {
-        Err(Error::fault(name, "the sealed checkpoint is missing"))
-    } else if Digest::of_dir(&dir)? != seal.checkpoint {
-        Err(Error::fault(name, "not the checkpoint that the seal signs: a file was changed, added or removed"))
-    } else {
-        Ok(())
+        return Err(Error::fault(name, "the sealed checkpoint is missing"));
     }
+    let found = Digest::of_each_file(&dir)?;
+    for file in seal.checkpoint.keys().chain(found.keys()) {
+        let cause = match (seal.checkpoint.get(file), found.get(file)) {
+            (sealed, found) if sealed == found => continue,
+            (None, _) => "added after the seal",
+            (_, None) => "missing",
+            _ => "not the file that the seal signs",
+        };
+        return Err(Error::fault(format!("{name}/{file}"), cause));
+    }
+    Ok(())
 }

@@ -77,7 +77,7 @@ impl RunWriter {
     }
 
     /// Takes over a run that the caller has inspected: locks it, checks every trajectory against its manifest,
-    /// drops what is uncommitted and rebuilds `sft.jsonl`.
+    /// drops what is uncommitted and rebuilds `sft.jsonl`. Checkpoints are the caller's to check.
     pub fn resume(run: Run, setup: Setup) -> Result<Self> {
         let lock = Lock::take(run.dir())?;
         if Run::open(run.dir())?.is_none_or(|now| now.head() != run.head()) {
@@ -183,7 +183,7 @@ impl RunWriter {
             timestamp: now(),
             public_key: self.key.public(),
             manifest: self.run.head().0,
-            checkpoint: Digest::of_dir(&checkpoint_dir(self.run.dir(), step))?,
+            checkpoint: Digest::of_each_file(&checkpoint_dir(self.run.dir(), step))?,
         };
         self.publish_key()?;
         envelope::write(self.run.dir(), &SEALS.name(step), &seal, &self.key)?;
