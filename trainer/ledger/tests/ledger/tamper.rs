@@ -1,0 +1,201 @@
+//! `verify` finds each kind of change to a run, and names its place.
+
+use std::sync::LazyLock;
+
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
+use rlvr_ledger::{Error, Report, SigningKey, verify};
+
+use crate::sample::*;
+
+static KEYS: LazyLock<[SigningKey; 2]> = LazyLock::new(two_keys);
+static RUN: LazyLock<Files> = LazyLock::new(|| finished_files(&KEYS));
+/// Another run with the same keys, config and episodes.
+static TWIN: LazyLock<Files> = LazyLock::new(|| finished_files(&KEYS));
+
+const T2: &str = "trajectories/step-000002.jsonl";
+const T4: &str = "trajectories/step-000004.jsonl";
+const M2: &str = "manifests/step-000002.json";
+const M4: &str = "manifests/step-000004.json";
+const S2: &str = "seals/step-000002.json";
+const S4: &str = "seals/step-000004.json";
+const SFT: &str = "sft.jsonl";
+const WEIGHTS: &str = "checkpoints/step-000004/weights";
+const FORGED: &str = r#"{"version":1,"messages":[],"episode_id":"s1-g0-r0"}"#;
+
+#[derive(Clone, Copy, Debug)]
+enum Edit<'a> {
+    Remove(&'a str),
+    Replace(&'a str, &'a str, &'a str),
+    Append(&'a str, &'a str),
+    Copy(&'a str, &'a str),
+    Transplant(&'a str),
+    Flip(&'a str, usize, u8),
+    Truncate(&'a str, usize),
+    DropLine(&'a str, usize),
+    RepeatLine(&'a str, usize),
+    SwapLines(&'a str, usize, usize),
+}
+use Edit::*;
+
+fn edit_lines(bytes: &mut Vec<u8>, edit: impl FnOnce(&mut Vec<&[u8]>)) {
+    let mut lines = bytes.split_inclusive(|&byte| byte == b'\n').collect();
+    edit(&mut lines);
+    *bytes = lines.concat();
+}
+
+fn edited(edits: &[Edit]) -> Files {
+    let mut files = RUN.clone();
+    for &edit in edits {
+        match edit {
+            Remove(prefix) => files.retain(|name, _| !name.starts_with(prefix)),
+            Replace(name, old, new) => {
+                let text = str::from_utf8(&files[name]).unwrap();
+                assert!(text.contains(old), "{name} has no {old}");
+                files.insert(name.into(), text.replacen(old, new, 1).into());
+            }
+            Append(name, text) => files.entry(name.into()).or_default().extend(text.bytes()),
+            Copy(from, to) => drop(files.insert(to.into(), RUN[from].clone())),
+            Transplant(name) => drop(files.insert(name.into(), TWIN[name].clone())),
+            Flip(name, at, bits) => files.get_mut(name).unwrap()[at] ^= bits,
+            Truncate(name, length) => files.get_mut(name).unwrap().truncate(length),
+            DropLine(name, at) => edit_lines(files.get_mut(name).unwrap(), |lines| _ = lines.remove(at)),
+            RepeatLine(name, at) => edit_lines(files.get_mut(name).unwrap(), |lines| lines.insert(at, lines[at])),
+            SwapLines(name, a, b) => edit_lines(files.get_mut(name).unwrap(), |lines| lines.swap(a, b)),
+        }
+    }
+    files
+}
+
+fn check(edits: &[Edit]) -> Result<Report, Error> {
+    verify(write_files(&edited(edits)).path(), &[])
+}
+
+#[test]
+fn faults_are_named() {
+    let cases: &[(&[Edit], &str)] = &[
+        (&[Replace(T2, "wrong", "right")], "step-000002.jsonl, line 2: not the episode"),
+        (&[Replace(T2, "\"advantage\":-0.5", "\"advantage\":0.5")], "step-000002.jsonl, line 2"),
+        (&[Replace(T2, "\n", "\r\n")], "step-000002.jsonl, line 1"),
+        (&[SwapLines(T2, 1, 2)], "line 2: this episode was signed as line 3"),
+        (&[DropLine(T2, 4)], "line 5: missing"),
+        (&[Append(T2, "{}\n")], "line 6: the manifest signs only 5"),
+        (&[Transplant(T2)], "step-000002.jsonl, line 1"),
+        (&[Transplant(T2), Transplant(M2)], "manifests/step-000002.json: it belongs to run"),
+        (&[Copy(M2, M4), Copy(T2, T4)], "manifests/step-000004.json: it was signed for step 2"),
+        (&[Remove(M2), Remove(T2)], "manifests/step-000002.json: missing"),
+        (&[Replace(M2, "\"keyid\":\"", "\"keyid\":\"0")], "step-000002.json: the envelope was changed"),
+        (&[Copy(S2, M2)], "manifests/step-000002.json: not a signed statement"),
+        (&[Remove(M4), Replace(T2, "wrong", "right")], "step-000002.jsonl, line 2"),
+        (&[Append(M4, " "), Replace(T2, "wrong", "right")], "step-000002.jsonl, line 2"),
+        (&[Remove(M4), Remove(T4)], "step-000004.json: missing, though seals/step-000004.json exists"),
+        (&[Remove(M4), Remove(T4), Remove(S4)], "missing, though checkpoints/step-000004 exists"),
+        (&[Remove(M4), Remove(T4), Remove(S4), Remove("checkpoints")], "sft.jsonl, line 7: no signed episode"),
+        (&[Copy(T4, "trajectories/step-000005.jsonl")], "step-000005.jsonl: added after the seal"),
+        (&[Copy(T4, "trajectories/step-4.jsonl")], "trajectories/step-4.jsonl: no manifest accounts"),
+        (&[Append("trajectories/\u{1b}[2J.jsonl", "")], r"trajectories/\u{1b}[2J.jsonl: no manifest"),
+        (&[Remove(S2)], "seals/step-000002.json: missing"),
+        (&[Copy(S2, S4)], "seals/step-000004.json: it was signed for step 2"),
+        (&[Remove("run.json"), Remove("manifests")], "run.json: missing"),
+        (&[Copy("checkpoints/step-000002/weights", WEIGHTS)], "step-000004/weights: not the file that the seal signs"),
+        (&[Append("checkpoints/step-000004/extra", "")], "step-000004/extra: added after the seal"),
+        (&[Remove(WEIGHTS)], "step-000004/weights: missing"),
+        (&[Remove("checkpoints")], "checkpoints/step-000004: the sealed checkpoint is missing"),
+        (&[Replace("config.toml", "4", "2")], "config.toml: not the config"),
+        (&[Remove(S4), Replace("config.toml", "4", "2")], "config.toml: not the config"),
+        (&[Remove("config.toml")], "config.toml: missing"),
+        (&[Remove("public-key.pem")], "public-key.pem: missing"),
+        (&[Truncate("public-key.pem", 113)], "public-key.pem does not list"),
+        (&[Replace(SFT, "right", "wrong")], "sft.jsonl, line 1: not the row of the signed episode s1-g0-r0"),
+        (&[DropLine(SFT, 7)], "sft.jsonl, line 8: the row of episode s4-g0-r2 is missing"),
+        (&[Append(SFT, "{\"mess")], "sft.jsonl, line 9: no signed episode"),
+        (&[Remove(S4), Append(SFT, FORGED)], "sft.jsonl, line 9: no signed episode"),
+        (&[Remove(S4), DropLine(SFT, 7), Append(SFT, FORGED)], "sft.jsonl, line 8: not the row"),
+    ];
+    for (edits, expected) in cases {
+        check_error(check(edits), false, expected);
+    }
+}
+
+#[test]
+fn what_is_no_fault() {
+    // Edits, then the steps, whether sealed, and the SFT rows that are reported.
+    let cases: &[(&[Edit], u64, bool, u64)] = &[
+        (&[], 4, true, 8),
+        (&[Remove("checkpoints/step-000002"), Remove(".lock")], 4, true, 8),
+        (&[Append("notes.txt", "mine"), Append("trajectories/._step-000001.jsonl", "")], 4, true, 8),
+        (&[Remove(S4), Append(SFT, "{\"mess")], 4, false, 8),
+        (&[Remove(S4), Truncate(SFT, 10)], 4, false, 0),
+        (&[Remove(S4), Append("trajectories/step-000005.jsonl", "{\"vers")], 4, false, 8),
+    ];
+    for &(edits, steps, sealed, rows) in cases {
+        let report = check(edits).unwrap();
+        assert_eq!((report.steps, report.sealed, report.sft_rows), (steps, sealed, rows), "{edits:?}");
+    }
+}
+
+#[test]
+fn a_fork_of_the_same_run_is_found() {
+    let fork = write_files(&edited(&[Remove("manifests"), Remove("trajectories"), Remove("seals")]));
+    let mut writer = resume(fork.path(), setup("steps = 2\n", &KEYS[0])).unwrap();
+    writer.commit(1, &mut episodes(7), provenance(1)).unwrap();
+    let mut files = RUN.clone();
+    files.extend(read_files(fork.path()).into_iter().filter(|(name, _)| name.contains("step-000001")));
+    files.remove(SFT);
+    check_error(verify(write_files(&files).path(), &[]), false, "step-000002.json: the chain is broken");
+}
+
+#[test]
+fn what_is_not_a_run_is_bad_input() {
+    let dir = write_files(&Files::from([("config.toml".into(), Vec::new())]));
+    for (path, cause) in [("", "it has no run.json"), ("config.toml", "it is not a folder"), ("gone", "does not exist")]
+    {
+        check_error(verify(&dir.path().join(path), &[]), true, cause);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 200,
+        rng_seed: RngSeed::Fixed(6),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn any_change_is_a_fault_in_the_changed_file(file: Index, kind in 0..8, a: Index, b: Index, bits in 1..=u8::MAX) {
+        let unsigned = [".lock", "public-key.pem", "checkpoints/step-000002"];
+        let names: Vec<&String> = RUN.keys().filter(|name| !unsigned.iter().any(|u| name.starts_with(u))).collect();
+        let name = file.get(&names).as_str();
+        let (bytes, lines) = (RUN[name].len(), RUN[name].split_inclusive(|&byte| byte == b'\n').count());
+        let edit = match kind {
+            0 => Truncate(name, a.index(bytes)),
+            1 => DropLine(name, a.index(lines)),
+            2 => RepeatLine(name, a.index(lines)),
+            3 if a.index(lines) != b.index(lines) => SwapLines(name, a.index(lines), b.index(lines)),
+            4 if a.get(&names).as_str() != name => Copy(a.get(&names).as_str(), name),
+            // Without its last seal a run is unfinished, which is no fault.
+            5 if name != S4 => Remove(name),
+            _ => Flip(name, a.index(bytes), bits),
+        };
+        match check(&[edit]) {
+            Err(Error::Fault { place, cause }) => prop_assert!(place.starts_with(name), "{edit:?}: {place}: {cause}"),
+            other => prop_assert!(false, "{edit:?}: {other:?}"),
+        }
+    }
+}
+
+#[test]
+fn the_first_fault_is_named_in_a_run_longer_than_one_batch() {
+    let dir = write_files(&Files::new());
+    let mut writer = resume(dir.path(), setup("", &KEYS[0])).unwrap();
+    for step in 1..=260 {
+        writer.commit(step, &mut [answer(0, "task", "wrong", false)], provenance(step)).unwrap();
+    }
+    assert_eq!(verify(dir.path(), &[]).unwrap().episodes, 260);
+    for name in ["manifests/step-000260.json", "trajectories/step-000257.jsonl", "trajectories/step-000256.jsonl"] {
+        std::fs::write(dir.path().join(name), "").unwrap();
+        check_error(verify(dir.path(), &[]), false, name);
+    }
+}
