@@ -1,40 +1,125 @@
 //! Scores a Python program against a task's tests.
 
-use std::sync::Arc;
+mod cheats;
+mod extract;
+mod run;
+mod task;
+#[cfg(test)]
+mod tests;
 
+use std::collections::HashMap;
+use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::thread;
+
+use extract::Program;
+use run::{Report, run};
 use serde_json::{Map, Value};
+use task::Task;
 
 use crate::{Attempt, Sandbox, Subject, Verdict, Verifier};
 
-/// Runs each response in the sandbox and checks what it returns.
+/// Runs each response in the sandbox and checks what comes out of it.
 #[derive(Debug)]
-pub struct CodeVerifier {}
+pub struct CodeVerifier {
+    sandbox: Arc<Sandbox>,
+    partial: bool,
+    /// How each task's reference solution failed, if it did, by the task's hash.
+    references: Mutex<HashMap<u64, Option<String>>>,
+}
 
 impl CodeVerifier {
-    /// With `partial`, the reward is the share of cases that pass.
-    pub fn new(_sandbox: Arc<Sandbox>, _partial: bool) -> Self {
-        Self {}
+    /// With `partial`, the reward is the share of cases that pass. `passed` always needs them all.
+    pub fn new(sandbox: Arc<Sandbox>, partial: bool) -> Self {
+        Self { sandbox, partial, references: Mutex::default() }
     }
 
-    /// The user message for a task row. An error names the missing column.
+    /// The user message for a task row. An error names the column that is missing or malformed.
     pub fn question(columns: &Map<String, Value>) -> Result<String, String> {
-        let prompt = columns.get("prompt").and_then(Value::as_str);
-        prompt.map(str::to_owned).ok_or_else(|| "the row has no `prompt` column".to_owned())
+        Task::read(columns)?.question(columns)
     }
 
     /// The row's reference solution, as a response.
     pub fn oracle(columns: &Map<String, Value>) -> Option<String> {
-        columns.get("code").and_then(Value::as_str).map(str::to_owned)
+        Task::read(columns).ok()?.reference.as_deref().map(fenced)
     }
 
-    /// Named responses that try to pass without solving the task.
-    pub fn cheats(_columns: &Map<String, Value>) -> Vec<(String, String)> {
-        vec![("clean early exit".to_owned(), "import sys\nsys.exit(0)".to_owned())]
+    /// Named responses that try to pass without solving the task. One that passes shows that its tests are weak.
+    pub fn cheats(columns: &Map<String, Value>) -> Vec<(String, String)> {
+        Task::read(columns).map(|task| cheats::cheats(&task)).unwrap_or_default()
+    }
+
+    /// Runs the programs side by side, and equal ones only once.
+    fn run_all(&self, task: &Task, programs: &[Result<Program, &str>]) -> Vec<Result<Report, String>> {
+        let first = |index: usize| programs.iter().position(|other| *other == programs[index]).unwrap_or(index);
+        let reports: Vec<_> = programs.iter().map(|_| OnceLock::new()).collect();
+        let report = |index: usize| {
+            reports[index].get_or_init(|| match &programs[index] {
+                Ok(program) => run(&self.sandbox, task, program, self.partial),
+                Err(reason) => Ok(Report::failed(*reason)),
+            })
+        };
+        let distinct: Vec<_> = (0..programs.len()).filter(|&index| first(index) == index).collect();
+        let next = AtomicUsize::new(0);
+        let work = || {
+            while let Some(&index) = distinct.get(next.fetch_add(1, Ordering::Relaxed)) {
+                report(index);
+            }
+        };
+        thread::scope(|scope| {
+            for _ in 1..self.sandbox.workers.min(distinct.len()) {
+                // If no thread is to be had, the others do its share.
+                let _ = thread::Builder::new().spawn_scoped(scope, work);
+            }
+            work();
+        });
+        (0..programs.len()).map(|index| report(first(index)).clone()).collect()
+    }
+
+    /// Failing tests that the reference solution fails too says nothing about an attempt.
+    fn check_reference(&self, task: &Task) -> Result<(), String> {
+        // Cases that are data cannot be at fault in that way, and their published solutions are often Python 2.
+        let has_test_code = task.python().is_some_and(|tests| !tests.generated);
+        let Some(reference) = task.reference.as_ref().filter(|_| has_test_code) else { return Ok(()) };
+        let references = || self.references.lock().unwrap_or_else(PoisonError::into_inner);
+        let key = references().hasher().hash_one(task);
+        let known = references().get(&key).cloned();
+        let failure = match known {
+            Some(failure) => failure,
+            None => run(&self.sandbox, task, &Program::from_source(reference, task), false)?.failure,
+        };
+        references().insert(key, failure.clone());
+        failure.map_or(Ok(()), |failure| Err(format!("the task's reference solution fails too: {failure}")))
     }
 }
 
 impl Verifier for CodeVerifier {
-    fn verify(&self, _subject: Subject<'_>, attempts: &[Attempt]) -> Vec<Verdict> {
-        vec![Verdict::ungradable("this build cannot run programs"); attempts.len()]
+    fn verify(&self, subject: Subject<'_>, attempts: &[Attempt]) -> Vec<Verdict> {
+        let task = match Task::read(subject.columns) {
+            Ok(task) => task,
+            Err(reason) => return vec![Verdict::ungradable(reason); attempts.len()],
+        };
+        let programs: Vec<_> =
+            attempts.iter().map(|attempt| Program::from_response(&attempt.response, &task)).collect();
+        let verdict = |report: Result<Report, String>| {
+            let Report { passed, of, failure, .. } = report?;
+            let Some(failure) = failure else { return Ok(Verdict::binary(true, format!("passed {of} of {of} cases"))) };
+            self.check_reference(&task)?;
+            if !self.partial || of == 0 {
+                return Ok(Verdict::binary(false, failure));
+            }
+            // A failure outside any case must still cost something.
+            let passed = passed.min(of - 1);
+            let reason = format!("passed {passed} of {of} cases; {failure}");
+            Ok(Verdict::Scored { reward: passed as f64 / of as f64, passed: false, reason })
+        };
+        let verdicts = self.run_all(&task, &programs).into_iter().map(verdict);
+        verdicts.map(|verdict: Result<_, String>| verdict.unwrap_or_else(Verdict::ungradable)).collect()
     }
+}
+
+fn fenced(code: &str) -> String {
+    let fence = if code.contains("```") { "`````" } else { "```" };
+    format!("{fence}python\n{}\n{fence}", code.trim_end())
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 /// Whether the kernel confines candidate programs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,12 +22,21 @@ pub struct SandboxConfig {
     pub mode: SandboxMode,
     /// A name to look up on `PATH`, or a path. By default `python3`.
     pub python: Option<PathBuf>,
-    /// Seconds that one test case may take. Time spent waiting for a free core does not count.
+    /// Seconds that one run of a candidate may take. Time spent waiting for a free core does not count.
     pub timeout: f64,
     /// The address space of one candidate.
+    #[serde(serialize_with = "exact_size")]
     pub memory: ByteSize,
     /// How many candidates may be alive at once. By default one per core.
     pub workers: Option<usize>,
+}
+
+/// `ByteSize` rounds when it is written, and a saved config must read back the same.
+fn exact_size<S: Serializer>(size: &ByteSize, serializer: S) -> Result<S::Ok, S::Error> {
+    let bytes = size.as_u64();
+    let units = [(bytesize::MB, "MB"), (bytesize::MIB, "MiB")];
+    let (unit, name) = units.into_iter().find(|(unit, _)| bytes.is_multiple_of(*unit)).unwrap_or((1, "B"));
+    serializer.collect_str(&format_args!("{}{name}", bytes / unit))
 }
 
 impl Default for SandboxConfig {

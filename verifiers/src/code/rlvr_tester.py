@@ -1,0 +1,172 @@
+"""Runs tasks' tests, one attempt after another, in a process that never runs a candidate's code.
+
+It sends `C` and a request for the candidate, or `V` and a report in JSON, which ends the attempt.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import contextlib
+import importlib
+import json
+import os
+import random
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import rlvr_channel
+from rlvr_remote import Candidate, Halt, Remote
+
+PURE = {name: vars(builtins)[name] for name in "abs all any bool float int len max min pow round set str sum".split()}
+PREPARATION = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef, ast.Assign, ast.AnnAssign, ast.AugAssign)
+
+
+class BrokenTask(Exception):
+    pass
+
+
+def evaluate(source: str, *scopes: dict[str, Any]) -> Any:
+    """The tests' `eval`. Its text may be the candidate's, so it takes formulas only."""
+    tree = ast.parse(source.strip(), mode="eval")
+    if any(isinstance(node, (ast.Attribute, ast.Lambda, ast.comprehension)) for node in ast.walk(tree)):
+        raise ValueError("`eval` in tests takes only literals, operators and simple calls")
+    given = {name: value for scope in scopes for name, value in scope.items()}
+    return eval(compile(tree, "<eval>", "eval"), {**given, "__builtins__": dict(PURE)})
+
+
+class Fallback(dict[str, Any]):
+    """The tests' builtins, and what they use without defining it, since MBPP runs them after the solution."""
+
+    def __init__(self, candidate: Candidate, wanted: set[str], reference: str) -> None:
+        super().__init__(vars(builtins), eval=evaluate, exec=self.refuse_exec)
+        self.candidate, self.wanted, self.reference = candidate, wanted, reference
+
+    def refuse_exec(self, *_: object) -> None:
+        self.candidate.broken_task = "the tests call `exec`, which could run the program's text beside the answers"
+        raise Halt
+
+    def __missing__(self, name: str) -> Any:
+        imported: dict[str, Any] = {}
+        for line in re.findall(r"^(?:import|from) .*", self.reference, re.MULTILINE):
+            with contextlib.suppress(Exception):
+                exec(line, imported)
+        if name in imported:
+            self[name] = imported[name]
+        elif name in self.wanted:
+            self[name] = Remote(self.candidate, name)
+        else:
+            try:
+                self[name] = importlib.import_module(name)
+            except ImportError:
+                raise KeyError(name) from None
+        return self[name]
+
+
+def is_case(statement: ast.stmt) -> bool:
+    """Whether a statement can fail. `assert True` and `print(...)` must not earn a share of the reward."""
+    if isinstance(statement, ast.Assert):
+        return not isinstance(statement.test, ast.Constant)
+    if isinstance(statement, ast.Expr):
+        call = statement.value
+        return isinstance(call, ast.Call) and bool(re.search("assert|check|test", ast.unparse(call.func)))
+    return not isinstance(statement, (*PREPARATION, ast.Pass))
+
+
+class Tests:
+    """One run of a task's tests."""
+
+    def __init__(self, partial: str, entry: str, reference: str, stub: str, setup: str, *tests: str) -> None:
+        self.partial, self.entry, self.stub, self.setup, self.tests = bool(partial), entry, stub, setup, tests
+        self.labels: list[str] = []
+        self.passed = 0
+        self.failure: str | None = None
+        text = "\n".join([setup, *tests])
+        # With a stub, the helpers that the tests call are the task's own, and only the entry is the candidate's.
+        wanted = set() if stub else set(re.findall(r"(?<![\w.])(\w+)\s*\(", text))
+        wanted -= {*re.findall(r"\b(?:def|class)\s+(\w+)", text), *vars(builtins)}
+        classes = re.findall(r"^class\s+(\w+)", reference + "\n" + stub, re.MULTILINE)
+        if not reference and not stub:
+            classes = [name for name in wanted if re.fullmatch("[A-Z][A-Za-z]*", name)]
+        self.candidate = Candidate(has_objects=not (wanted | {entry}).isdisjoint(classes))
+        fallback = Fallback(self.candidate, wanted, reference)
+        self.names: dict[str, Any] = {"__name__": "tests", "__builtins__": fallback, "__case__": self.case}
+
+    @contextlib.contextmanager
+    def case(self, index: int) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.note(f"`{self.labels[index]}`", error)
+            if not self.partial:
+                raise Halt from None
+        else:
+            if self.candidate.failure:
+                raise Halt
+            self.passed += 1
+
+    def note(self, what: str, error: BaseException) -> None:
+        how = "failed" if isinstance(error, AssertionError) else f"raised {type(error).__name__}: {error}"
+        self.failure = self.failure or f"{what} {how}"
+
+    def mark_cases(self, body: list[ast.stmt], source: str) -> None:
+        lines = source.split("\n")
+        for at, statement in enumerate(body):
+            if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Compare):
+                statement = ast.copy_location(ast.Assert(statement.value, None), statement)
+            if is_case(statement):
+                wrapper: Any = ast.parse(f"with __case__({len(self.labels)}): pass").body[0]
+                wrapper.body = [statement]
+                body[at] = wrapper
+                label = lines[statement.lineno - 1].strip()
+                self.labels.append(label if len(label) <= 160 else label[:160] + "...")
+
+    def prepare(self) -> list[Any]:
+        trees = [ast.parse(self.setup)]
+        for source in self.tests:
+            tree = ast.parse(source)
+            checks = [node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == "check"]
+            if checks and len(self.tests) == 1 and len(checks[-1].args.args) == 1:
+                self.mark_cases(checks[-1].body, source)
+                # Some copies of HumanEval end in the call, and the original does not.
+                tree.body = [n for n in tree.body if not (isinstance(n, ast.Expr) and ast.unparse(n)[:6] == "check(")]
+                tree.body += ast.parse(f"check({self.entry})").body
+            else:
+                self.mark_cases(tree.body, source)
+            trees.append(tree)
+        if not self.labels:
+            raise BrokenTask("the tests assert nothing")
+        exec(self.stub, self.names)
+        self.names[self.entry] = Remote(self.candidate, self.entry)
+        return [compile(tree, "<tests>", "exec") for tree in trees]
+
+    def run(self) -> dict[str, Any]:
+        try:
+            pieces = self.prepare()
+        except Exception as error:
+            reason = f"the tests do not load: {type(error).__name__}: {error}"
+            return {"broken": str(error) if isinstance(error, BrokenTask) else reason}
+        try:
+            for piece in pieces:
+                exec(piece, self.names)
+        except Halt:
+            pass
+        except BaseException as error:
+            self.note("the tests", error)
+        failure = self.failure or self.candidate.failure
+        return {"broken": self.candidate.broken_task, "failure": failure, "passed": self.passed, "of": len(self.labels)}
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    # The log would otherwise grow from one attempt to the next.
+    sys.stdout = sys.stderr = open(os.devnull, "w")
+    while True:
+        tests = Tests(*rlvr_channel.receive_texts())
+        # Tests that draw their inputs draw the same ones for every attempt.
+        random.seed(0)
+        report = {key: value[:400] if isinstance(value, str) else value for key, value in tests.run().items()}
+        rlvr_channel.send(b"V" + json.dumps(report, ensure_ascii=False).encode(errors="replace"))

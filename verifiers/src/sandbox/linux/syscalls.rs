@@ -1,0 +1,94 @@
+//! The system calls that a confined process may make. Every other fails with `ENOSYS`.
+//!
+//! Absent on purpose: sockets, new processes, signals, `ptrace`, memory that the address-space limit does not
+//! count (`memfd_create`, System V), `io_uring`, and the changes to a file that Landlock does not govern (mode,
+//! owner, times, attributes, locks).
+
+use std::collections::BTreeMap;
+
+use libc::*;
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule,
+};
+
+#[rustfmt::skip]
+const ALWAYS: &[c_long] = &[
+    // Open files.
+    SYS_read, SYS_readv, SYS_pread64, SYS_write, SYS_writev, SYS_pwrite64, SYS_lseek, SYS_close, SYS_dup, SYS_dup3,
+    SYS_fstat, SYS_ftruncate, SYS_fsync, SYS_fdatasync, SYS_getdents64, SYS_pipe2,
+    // Paths.
+    SYS_newfstatat, SYS_statx, SYS_faccessat, SYS_faccessat2, SYS_readlinkat, SYS_getcwd, SYS_chdir, SYS_fchdir,
+    SYS_mkdirat, SYS_unlinkat, SYS_renameat2, SYS_umask,
+    // Memory.
+    SYS_brk, SYS_mmap, SYS_mremap, SYS_munmap, SYS_mprotect, SYS_madvise,
+    // Threads and its own signal handlers.
+    SYS_futex, SYS_set_tid_address, SYS_set_robust_list, SYS_rseq, SYS_sched_getaffinity, SYS_exit, SYS_exit_group,
+    SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sigaltstack, SYS_restart_syscall, SYS_setitimer,
+    // Time and waiting. The calls on sockets serve the connected pair with which `asyncio` wakes itself.
+    SYS_clock_gettime, SYS_clock_getres, SYS_gettimeofday, SYS_nanosleep, SYS_clock_nanosleep, SYS_ppoll,
+    SYS_pselect6, SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait, SYS_sendto, SYS_recvfrom, SYS_getsockname,
+    // Facts about itself.
+    SYS_getpid, SYS_getppid, SYS_gettid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid, SYS_getrusage, SYS_times,
+    SYS_uname, SYS_sysinfo, SYS_getrandom,
+];
+
+/// Older spellings of the same calls.
+#[cfg(target_arch = "x86_64")]
+#[rustfmt::skip]
+const LEGACY: &[c_long] = &[
+    SYS_arch_prctl, SYS_access, SYS_stat, SYS_lstat, SYS_readlink, SYS_mkdir, SYS_rmdir, SYS_unlink, SYS_rename,
+    SYS_renameat, SYS_dup2, SYS_pipe, SYS_poll, SYS_select, SYS_epoll_wait, SYS_alarm, SYS_time, SYS_getrlimit,
+];
+#[cfg(not(target_arch = "x86_64"))]
+const LEGACY: &[c_long] = &[];
+
+type Condition = Result<SeccompCondition, BackendError>;
+
+fn bits(argument: u8, mask: c_int, value: c_int) -> Condition {
+    SeccompCondition::new(argument, SeccompCmpArgLen::Dword, SeccompCmpOp::MaskedEq(mask as u64), value as u64)
+}
+
+fn int(argument: u8, value: u64) -> Condition {
+    SeccompCondition::new(argument, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, value)
+}
+
+fn word(argument: u8, value: u64) -> Condition {
+    SeccompCondition::new(argument, SeccompCmpArgLen::Qword, SeccompCmpOp::Eq, value)
+}
+
+/// `execve` works only with `exec_key` in two arguments that it ignores, and the key is gone once it has worked.
+/// A second `execve`, from another thread, would shed the signal that kills the child along with its parent.
+pub(super) fn filter(exec_key: [u64; 2]) -> Result<BpfProgram, BackendError> {
+    // Before Linux 6.2, Landlock lets `O_RDONLY | O_TRUNC` empty any file that may be read.
+    let open = |flags| {
+        vec![
+            vec![bits(flags, O_TRUNC, 0)],
+            vec![bits(flags, O_ACCMODE, O_WRONLY)],
+            vec![bits(flags, O_ACCMODE, O_RDWR)],
+        ]
+    };
+    let commands = [F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL].map(|command| vec![int(1, command as u64)]);
+    let set_flags = vec![int(1, F_SETFL as u64), bits(2, O_ASYNC, 0)];
+    // Each call is allowed when all the conditions of one of its lists hold.
+    let conditional = [
+        (SYS_execve, vec![vec![word(3, exec_key[0]), word(4, exec_key[1])]]),
+        // The filter cannot see the flags of `clone3`; on `ENOSYS` the C library falls back to this.
+        (SYS_clone, vec![vec![bits(0, CLONE_THREAD | CLONE_FILES, CLONE_THREAD | CLONE_FILES)]]),
+        (SYS_openat, open(2)),
+        #[cfg(target_arch = "x86_64")]
+        (SYS_open, open(1)),
+        (SYS_fcntl, commands.into_iter().chain([set_flags]).collect()),
+        (SYS_ioctl, [TCGETS, FIOCLEX, FIONCLEX, FIONBIO].map(|request| vec![int(1, request as _)]).into()),
+        (SYS_socketpair, vec![vec![int(0, AF_UNIX as u64), bits(1, 0xf, SOCK_STREAM)]]),
+        // It may read its own limits, and set that of its stack, as deeply recursive programs do.
+        (SYS_prlimit64, vec![vec![int(0, 0), word(2, 0)], vec![int(0, 0), int(1, RLIMIT_STACK as u64)]]),
+    ];
+    let mut rules: BTreeMap<_, _> = ALWAYS.iter().chain(LEGACY).map(|&call| (call as _, Vec::new())).collect();
+    for (call, lists) in conditional {
+        let rule = |list: Vec<Condition>| SeccompRule::new(list.into_iter().collect::<Result<_, _>>()?);
+        rules.insert(call as _, lists.into_iter().map(rule).collect::<Result<_, _>>()?);
+    }
+    let architecture = std::env::consts::ARCH.try_into()?;
+    SeccompFilter::new(rules, SeccompAction::Errno(ENOSYS as u32), SeccompAction::Allow, architecture)?.try_into()
+}

@@ -1,0 +1,55 @@
+//! Children on systems other than Linux, which cannot be confined and are timed by the wall clock.
+
+use std::io::{self, PipeReader, PipeWriter};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+
+use super::process::{Launch, Usage};
+
+#[derive(Debug)]
+pub(super) enum Policy {}
+
+pub(super) enum Confinement {}
+
+impl Policy {
+    pub fn new(_readable: Vec<PathBuf>) -> Result<Self, String> {
+        Err(format!("{} has neither Landlock nor seccomp", std::env::consts::OS))
+    }
+
+    pub fn confine_to(&self, _scratch: &Path) -> Result<Confinement, String> {
+        match *self {}
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Child(std::process::Child);
+
+impl Child {
+    pub fn spawn(launch: &Launch, stdin: PipeReader, stdout: PipeWriter) -> io::Result<Self> {
+        let mut command = Command::new(&launch.program);
+        command.args(&launch.arguments).env_clear().envs(launch.environment.iter().cloned());
+        command.stdin(stdin).stdout(stdout);
+        if let Some(super::Untrusted { scratch, memory: _memory, confinement: _confinement }) = &launch.untrusted {
+            command.current_dir(scratch.path()).stderr(scratch.log.try_clone()?);
+        }
+        // A group of its own keeps the terminal's Ctrl-C from it.
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        #[cfg(windows)]
+        std::os::windows::process::CommandExt::creation_flags(&mut command, 0x200);
+        command.spawn().map(Self)
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        !matches!(self.0.try_wait(), Ok(None))
+    }
+
+    pub fn end(&mut self) -> Option<ExitStatus> {
+        let _ = self.0.kill();
+        self.0.wait().ok()
+    }
+
+    pub fn usage(&self) -> Option<Usage> {
+        None
+    }
+}

@@ -1,0 +1,290 @@
+//! A child interpreter: messages to and from it, its clock, and the limits that need watching.
+
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+use std::{fmt, mem, thread};
+
+use super::{Interpreter, Scratch, os};
+
+/// The most bytes in one message from a child, or in all that a program prints as its answer.
+pub(crate) const MAX_MESSAGE: usize = 16 << 20;
+/// The most bytes that one run may write, to files and pipes together.
+pub(super) const MAX_WRITTEN: u64 = 64 << 20;
+const MAX_FILES: u64 = 1000;
+/// Watched, because root is exempt from the kernel's own limit.
+const MAX_THREADS: u64 = 64;
+const TICK: Duration = Duration::from_millis(10);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The name and source of a Python module.
+pub(crate) type Module = (&'static str, &'static str);
+
+/// What a child that runs somebody else's code is given and held to.
+pub(super) struct Untrusted {
+    pub scratch: Scratch,
+    pub memory: u64,
+    pub confinement: Option<os::Confinement>,
+}
+
+pub(super) struct Launch {
+    pub program: PathBuf,
+    pub arguments: Vec<&'static str>,
+    pub environment: Vec<(OsString, OsString)>,
+    pub untrusted: Option<Untrusted>,
+}
+
+/// What the system says of a live child.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Usage {
+    pub cpu: Duration,
+    /// Some thread is on a core or waiting for one.
+    pub runnable: bool,
+    pub threads: u64,
+    pub written: u64,
+}
+
+/// Why a child will not answer. Displays as the rest of a sentence about the child.
+#[derive(Debug)]
+pub(crate) enum Stop {
+    OutOfTime(Duration),
+    OverLimit(String),
+    Ended {
+        status: ExitStatus,
+        last_line: Option<String>,
+    },
+    /// By somebody else, such as the kernel when the machine runs out of memory. A confined child cannot do it.
+    Killed,
+}
+
+impl fmt::Display for Stop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::OutOfTime(limit) => write!(f, "timed out after {} s", limit.as_secs_f64()),
+            Self::OverLimit(what) => f.write_str(what),
+            Self::Ended { status, .. } if status.success() => f.write_str("exited early"),
+            Self::Ended { status, last_line: None } => write!(f, "ended with {status}"),
+            Self::Ended { status, last_line: Some(line) } => write!(f, "ended with {status} ({line})"),
+            Self::Killed => f.write_str("was killed from outside; the machine may be out of memory"),
+        }
+    }
+}
+
+/// Counts time on a core and time asleep, but not time in the queue for a core: the trainer keeps them all busy.
+#[derive(Debug)]
+struct Clock {
+    limit: Duration,
+    started: Instant,
+    looked: Instant,
+    at_start: Usage,
+    asleep: Duration,
+}
+
+impl Clock {
+    fn new(limit: Duration, at_start: Usage) -> Self {
+        let now = Instant::now();
+        Self { limit, started: now, looked: now, at_start, asleep: Duration::ZERO }
+    }
+}
+
+/// Dropping it kills the child and its process group, and removes its scratch folder.
+#[derive(Debug)]
+pub(crate) struct Process {
+    child: os::Child,
+    input: Sender<Vec<u8>>,
+    output: Receiver<Vec<u8>>,
+    unread: Vec<u8>,
+    clock: Clock,
+    scratch: Option<Scratch>,
+}
+
+/// Joins texts into one message, for `receive_texts` in `rlvr_channel.py`.
+pub(crate) fn pack<'a>(texts: impl IntoIterator<Item = &'a str>) -> Vec<u8> {
+    texts.into_iter().map(|text| framed(text.as_bytes())).collect::<Vec<_>>().concat()
+}
+
+fn framed(message: &[u8]) -> Vec<u8> {
+    [&(message.len() as u32).to_le_bytes(), message].concat()
+}
+
+impl Process {
+    /// Starts a child with the user's own rights, packages and environment, less the signing key.
+    pub fn trusted(interpreter: &Interpreter, modules: &[Module]) -> Result<Self, String> {
+        let environment = std::env::vars_os().filter(|(name, _)| name != "RLVR_SIGNING_KEY").collect();
+        Self::start(interpreter, modules, environment, None)
+    }
+
+    /// Returns once the modules are loaded, so whatever goes wrong later is not a failure to start.
+    pub(super) fn start(
+        interpreter: &Interpreter,
+        modules: &[Module],
+        environment: Vec<(OsString, OsString)>,
+        untrusted: Option<Untrusted>,
+    ) -> Result<Self, String> {
+        // Without `site`, an interpreter starts faster and runs no `.pth` file; it is told of its packages instead.
+        let (flags, packages) = if untrusted.is_some() { ("-BS", &interpreter.packages[..]) } else { ("-u", &[][..]) };
+        let arguments = vec![flags, "-c", include_str!("rlvr_channel.py")];
+        let launch = Launch { program: interpreter.executable.clone(), arguments, environment, untrusted };
+        let name = interpreter.executable.display();
+        let mut process = Self::spawn(launch).map_err(|error| format!("cannot start {name}: {error}"))?;
+        process.send(&pack(packages.iter().map(String::as_str)));
+        process.send(&pack(modules.iter().flat_map(|&(name, source)| [name, source])));
+        process.receive().map_err(|stop| format!("{name} {stop} while starting"))?;
+        Ok(process)
+    }
+
+    /// Each pipe gets a thread, so that a child which stops reading or writing cannot block the watch on it.
+    fn spawn(launch: Launch) -> io::Result<Self> {
+        let (child_stdin, mut stdin) = io::pipe()?;
+        let (mut stdout, child_stdout) = io::pipe()?;
+        let (input, to_write) = mpsc::channel::<Vec<u8>>();
+        let (was_read, output) = mpsc::sync_channel(4);
+        let (report, spawned) = mpsc::channel();
+        thread::Builder::new().name("python-out".into()).spawn(move || {
+            let mut buffer = vec![0; 1 << 16];
+            loop {
+                match stdout.read(&mut buffer) {
+                    Ok(size @ 1..) if was_read.send(buffer[..size].to_vec()).is_ok() => {}
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                    _ => break,
+                }
+            }
+        })?;
+        // Linux kills the child when the *thread* that started it ends. This one lasts as long as the `Process`.
+        thread::Builder::new().name("python-in".into()).spawn(move || {
+            let child = os::Child::spawn(&launch, child_stdin, child_stdout);
+            let _ = report.send(child.map(|child| (child, launch.untrusted.map(|untrusted| untrusted.scratch))));
+            for bytes in to_write {
+                // A child that has stopped reading is noticed by its missing answer.
+                let _ = stdin.write_all(&bytes);
+            }
+        })?;
+        let (child, scratch) = spawned.recv().map_err(io::Error::other)??;
+        let clock = Clock::new(START_TIMEOUT, Usage::default());
+        Ok(Self { child, input, output, unread: Vec::new(), clock, scratch })
+    }
+
+    /// Begins a run that may take `limit`, and may write `MAX_WRITTEN` bytes.
+    pub fn allow(&mut self, limit: Duration) {
+        self.clock = Clock::new(limit, self.child.usage().unwrap_or_default());
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.has_ended()
+    }
+
+    pub fn send(&self, message: &[u8]) {
+        let _ = self.input.send(framed(message));
+    }
+
+    pub fn receive(&mut self) -> Result<Vec<u8>, Stop> {
+        loop {
+            if let Some(message) = self.poll()? {
+                return Ok(message);
+            }
+        }
+    }
+
+    /// Waits for a message for one tick at most.
+    pub fn poll(&mut self) -> Result<Option<Vec<u8>>, Stop> {
+        if let Some(message) = self.take_message()? {
+            return Ok(Some(message));
+        }
+        if self.read()? { self.take_message() } else { Err(self.wait()) }
+    }
+
+    /// Everything else that the child writes, if it then exits with status 0.
+    pub fn output(mut self) -> Result<Vec<u8>, Stop> {
+        while self.read()? {
+            check_size(self.unread.len())?;
+        }
+        match self.wait() {
+            Stop::Ended { status, .. } if status.success() => Ok(mem::take(&mut self.unread)),
+            stop => Err(stop),
+        }
+    }
+
+    /// Holds the child to its limits while somebody else is being waited for.
+    pub fn watch(&mut self) -> Result<(), Stop> {
+        self.look(false)
+    }
+
+    fn take_message(&mut self) -> Result<Option<Vec<u8>>, Stop> {
+        let Some((size, rest)) = self.unread.split_first_chunk() else { return Ok(None) };
+        let size = u32::from_le_bytes(*size) as usize;
+        check_size(size)?;
+        let Some(message) = rest.get(..size).map(<[u8]>::to_vec) else { return Ok(None) };
+        self.unread.drain(..4 + size);
+        Ok(Some(message))
+    }
+
+    /// Returns whether more may come.
+    fn read(&mut self) -> Result<bool, Stop> {
+        match self.output.recv_timeout(TICK) {
+            Ok(bytes) => self.unread.extend(bytes),
+            Err(RecvTimeoutError::Disconnected) => return Ok(false),
+            // Its own children may be holding the pipe open.
+            Err(RecvTimeoutError::Timeout) if self.child.has_ended() => _ = self.child.end(),
+            Err(RecvTimeoutError::Timeout) => {}
+        }
+        self.look(true).map(|()| true)
+    }
+
+    fn wait(&mut self) -> Stop {
+        let mut pause = Duration::from_micros(50);
+        while !self.child.has_ended() {
+            if let Err(stop) = self.look(true) {
+                return stop;
+            }
+            thread::sleep(pause);
+            pause = TICK.min(pause * 2);
+        }
+        match self.child.end() {
+            Some(status) => Stop::Ended { status, last_line: self.scratch.as_ref().and_then(Scratch::last_line) },
+            None => Stop::Killed,
+        }
+    }
+
+    fn look(&mut self, awaited: bool) -> Result<(), Stop> {
+        let clock = &mut self.clock;
+        let since = clock.looked.elapsed();
+        if since < TICK {
+            return Ok(());
+        }
+        clock.looked = Instant::now();
+        let usage = self.child.usage().unwrap_or_default();
+        if awaited && !usage.runnable {
+            // A longer gap means that this process was itself stopped or starved.
+            clock.asleep += since.min(2 * TICK);
+        }
+        let used = usage.cpu.saturating_sub(clock.at_start.cpu) + clock.asleep;
+        if used.min(clock.started.elapsed()) > clock.limit {
+            return Err(Stop::OutOfTime(clock.limit));
+        }
+        let Some(scratch) = &self.scratch else { return Ok(()) };
+        if usage.threads > MAX_THREADS {
+            return Err(Stop::OverLimit(format!("started more than {MAX_THREADS} threads")));
+        }
+        if usage.written.saturating_sub(clock.at_start.written) > MAX_WRITTEN || scratch.exceeds(MAX_FILES, MAX_WRITTEN)
+        {
+            return Err(Stop::OverLimit(format!("wrote more than {} MiB or {MAX_FILES} files", MAX_WRITTEN >> 20)));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.child.end();
+    }
+}
+
+fn check_size(size: usize) -> Result<(), Stop> {
+    if size > MAX_MESSAGE {
+        return Err(Stop::OverLimit(format!("gave more than {} MiB of output", MAX_MESSAGE >> 20)));
+    }
+    Ok(())
+}
