@@ -28,9 +28,10 @@ def grade(rlvr: str, python: str, rows: list[Row]) -> tuple[list[Row], float]:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "rows.jsonl")
         file.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        settings = ["--set", "sandbox.workers=1", "--set", f"sandbox.python={python}"]
+        command = [rlvr, "grade", "--env", "code", str(file)]
+        command += ["--set", "sandbox.workers=1", "--set", f"sandbox.python={python}"]
         start = time.perf_counter()
-        done = subprocess.run([rlvr, "grade", "--env", "code", str(file), *settings], capture_output=True, text=True)
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
         seconds = time.perf_counter() - start
     verdicts = [json.loads(line) for line in done.stdout.splitlines()]
     if len(verdicts) != len(rows):

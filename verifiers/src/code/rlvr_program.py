@@ -2,6 +2,7 @@
 
 This shares a process with the candidate, so nothing here is trusted and nothing here knows an expected answer.
 """
+# ruff: noqa: BLE001, S102, S110, SIM115
 
 import builtins
 import os

@@ -2,6 +2,7 @@
 
 Calls are forwarded. Comparisons never are, so no expected value reaches the candidate, and it decides none of them.
 """
+# ruff: noqa: BLE001
 
 from __future__ import annotations
 
@@ -31,11 +32,14 @@ class Candidate:
         self.failure = self.failure or reason
         return Halt()
 
+    def give_up(self, reason: str) -> Halt:
+        self.broken_task = reason
+        return Halt()
+
     def refer(self, value: object) -> int | str:
         if isinstance(value, Remote):
             return value._key
-        self.broken_task = f"the tests pass a {type(value).__name__} to the program, and only plain values can go in"
-        raise Halt
+        raise self.give_up(f"the tests pass a {type(value).__name__} to the program, and only plain values can go in")
 
     def resolve(self, reference: tuple[int, bool]) -> Remote:
         index, truth = reference

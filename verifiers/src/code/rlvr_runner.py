@@ -2,6 +2,7 @@
 
 This shares a process with the candidate, so nothing here is trusted and nothing here knows an expected answer.
 """
+# ruff: noqa: BLE001
 
 import rlvr_channel
 import rlvr_program

@@ -2,6 +2,7 @@
 
 It sends `C` and a request for the candidate, or `V` and a report in JSON, which ends the attempt.
 """
+# ruff: noqa: BLE001, S102, SIM115, SIM905
 
 from __future__ import annotations
 
@@ -23,6 +24,13 @@ from rlvr_remote import Candidate, Halt, Remote
 
 PURE = {name: vars(builtins)[name] for name in "abs all any bool float int len max min pow round set str sum".split()}
 PREPARATION = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef, ast.Assign, ast.AnnAssign, ast.AugAssign)
+USUAL_IMPORTS = [
+    "from collections import Counter, OrderedDict, defaultdict, deque",
+    "from copy import deepcopy",
+    "from decimal import Decimal",
+    "from fractions import Fraction",
+    "from math import inf, isclose",
+]
 
 
 class BrokenTask(Exception):
@@ -44,36 +52,56 @@ class Fallback(dict[str, Any]):
     def __init__(self, candidate: Candidate, wanted: set[str], reference: str) -> None:
         super().__init__(vars(builtins), eval=evaluate, exec=self.refuse_exec)
         self.candidate, self.wanted, self.reference = candidate, wanted, reference
+        # What the tests call to build an expected value. The candidate must not be the one to answer.
+        self.expectations: set[str] = set()
 
     def refuse_exec(self, *_: object) -> None:
-        self.candidate.broken_task = "the tests call `exec`, which could run the program's text beside the answers"
-        raise Halt
+        raise self.candidate.give_up("the tests call `exec`, which could run the program's text beside the answers")
 
     def __missing__(self, name: str) -> Any:
         imported: dict[str, Any] = {}
-        for line in re.findall(r"^(?:import|from) .*", self.reference, re.MULTILINE):
+        for line in [*USUAL_IMPORTS, *re.findall(r"^(?:import|from) .*", self.reference, re.MULTILINE)]:
             with contextlib.suppress(Exception):
                 exec(line, imported)
         if name in imported:
             self[name] = imported[name]
-        elif name in self.wanted:
-            self[name] = Remote(self.candidate, name)
-        else:
+        elif name not in self.wanted:
             try:
                 self[name] = importlib.import_module(name)
             except ImportError:
                 raise KeyError(name) from None
+        elif name in self.expectations:
+            raise self.candidate.give_up(f"the tests get an expected value from `{name}`, which they do not define")
+        else:
+            self[name] = Remote(self.candidate, name)
         return self[name]
 
 
+def called(node: ast.AST) -> set[str]:
+    return {call.func.id for call in ast.walk(node) if isinstance(call, ast.Call) and isinstance(call.func, ast.Name)}
+
+
+def expectations(tree: ast.AST, entry: str) -> Iterator[str]:
+    """The functions called on the other side of a comparison with the entry's result."""
+    for node in ast.walk(tree):
+        sides = [called(side) for side in (node.left, *node.comparators)] if isinstance(node, ast.Compare) else []
+        if any(entry in side for side in sides):
+            yield from (name for side in sides if entry not in side for name in side)
+
+
+def asserts_something(node: ast.AST) -> bool:
+    if isinstance(node, ast.Call):
+        return bool(re.search("assert|check|raises|test", getattr(node.func, "id", getattr(node.func, "attr", ""))))
+    return isinstance(node, ast.Raise) or (isinstance(node, ast.Assert) and not is_trivial(node))
+
+
+def is_trivial(node: ast.Assert) -> bool:
+    return isinstance(node.test, ast.Constant) and bool(node.test.value)
+
+
 def is_case(statement: ast.stmt) -> bool:
-    """Whether a statement can fail. `assert True` and `print(...)` must not earn a share of the reward."""
-    if isinstance(statement, ast.Assert):
-        return not isinstance(statement.test, ast.Constant)
-    if isinstance(statement, ast.Expr):
-        call = statement.value
-        return isinstance(call, ast.Call) and bool(re.search("assert|check|test", ast.unparse(call.func)))
-    return not isinstance(statement, (*PREPARATION, ast.Pass))
+    """`assert True` and `print(...)` must not earn a share of the reward."""
+    return not isinstance(statement, PREPARATION) and any(map(asserts_something, ast.walk(statement)))
 
 
 class Tests:
@@ -92,8 +120,8 @@ class Tests:
         if not reference and not stub:
             classes = [name for name in wanted if re.fullmatch("[A-Z][A-Za-z]*", name)]
         self.candidate = Candidate(has_objects=not (wanted | {entry}).isdisjoint(classes))
-        fallback = Fallback(self.candidate, wanted, reference)
-        self.names: dict[str, Any] = {"__name__": "tests", "__builtins__": fallback, "__case__": self.case}
+        self.fallback = Fallback(self.candidate, wanted, reference)
+        self.names: dict[str, Any] = {"__name__": "tests", "__builtins__": self.fallback, "__case__": self.case}
 
     @contextlib.contextmanager
     def case(self, index: int) -> Iterator[None]:
@@ -128,6 +156,8 @@ class Tests:
         trees = [ast.parse(self.setup)]
         for source in self.tests:
             tree = ast.parse(source)
+            if self.fallback.wanted - {self.entry}:
+                self.fallback.expectations.update(expectations(tree, self.entry))
             checks = [node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == "check"]
             if checks and len(self.tests) == 1 and len(checks[-1].args.args) == 1:
                 self.mark_cases(checks[-1].body, source)
@@ -146,7 +176,7 @@ class Tests:
     def run(self) -> dict[str, Any]:
         try:
             pieces = self.prepare()
-        except Exception as error:
+        except (Exception, Halt) as error:
             reason = f"the tests do not load: {type(error).__name__}: {error}"
             return {"broken": str(error) if isinstance(error, BrokenTask) else reason}
         try:

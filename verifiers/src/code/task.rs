@@ -120,23 +120,27 @@ fn mbpp(columns: &Columns, sources: Vec<String>, reference: &str) -> Result<Pyth
 
 /// The function under test, among all that the tests call: `f` in `assert set(f(1)) == set([2])`.
 fn called_function(tests: &str, setup: &str, reference: &str) -> Option<String> {
-    const NOT_THE_TASK: &str = "abs all any bool bytes callable chr complex dict divmod enumerate eval filter float \
-        format frozenset getattr hasattr int isinstance iter len list map max min next ord pow print range repr \
-        reversed round set sorted str sum tuple type zip";
+    const NOT_THE_TASK: &str = "abs all any ascii bin bool bytearray bytes callable chr complex dict dir divmod \
+        enumerate eval exec filter float format frozenset getattr hasattr hash hex id int isinstance issubclass iter \
+        len list map max min next object oct ord pow print range repr reversed round set slice sorted str sum tuple \
+        type vars zip Counter Decimal Fraction OrderedDict deepcopy defaultdict deque isclose";
     const KEYWORDS: &str = "and assert elif else except for if in is lambda not or return while with";
     static CALL: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|#.*|(\.?\w+)[ \t]*\("#).expect("the pattern is valid")
+        Regex::new(r#""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|#.*|\bmap\((\w+),|(\.?\w+)[ \t]*\("#)
+            .expect("the pattern is valid")
     });
     let among = |words: &str, name: &str| words.split(|c: char| !is_name_char(c)).any(|word| word == name);
     let imports =
         setup.lines().chain(tests.lines()).filter(|line| line.starts_with("from ")).collect::<Vec<_>>().join(" ");
-    let called = CALL.captures_iter(tests).filter_map(|call| Some(call.get(1)?.as_str()));
-    let called = called.filter(|name| !name.starts_with('.') && !among(KEYWORDS, name));
-    let best = called.min_by_key(|name| {
+    let called = CALL.captures_iter(tests).filter_map(|call| call.get(1).or(call.get(2)));
+    let called = called.filter(|call| !call.as_str().starts_with('.') && !among(KEYWORDS, call.as_str()));
+    let best = called.min_by_key(|call| {
+        let name = call.as_str();
         let given = among(&imports, name) || defines(setup, name) || defines(tests, name);
-        (given, !defines(reference, name), among(NOT_THE_TASK, name))
+        let asserted = tests[..call.start()].rsplit('\n').next().is_some_and(|before| before.contains("assert"));
+        (given, !defines(reference, name), among(NOT_THE_TASK, name), !asserted)
     });
-    best.map(str::to_owned)
+    best.map(|call| call.as_str().to_owned())
 }
 
 /// Cases that are data: two lists, the same inside `input_output` (APPS, TACO), or a list of pairs.

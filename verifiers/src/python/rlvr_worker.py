@@ -1,4 +1,5 @@
 """Loads the user's reward function, and calls it on each group the way TRL's `GRPOTrainer` does."""
+# ruff: noqa: BLE001, RUF012, S102
 
 from __future__ import annotations
 

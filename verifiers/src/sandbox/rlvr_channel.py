@@ -58,8 +58,7 @@ def _start() -> None:
     module = None
     for name, source in zip(texts[::2], texts[1::2]):
         module = sys.modules[name] = type(sys)(name)
-        # Not `compile`, whose first call spends a millisecond on building the classes of the `ast` module.
-        exec(source, vars(module))
+        exec(source, vars(module))  # noqa: S102
     send(b"")
     if module:
         module.main()

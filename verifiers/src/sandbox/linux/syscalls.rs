@@ -40,8 +40,9 @@ const LEGACY: &[c_long] = &[
     SYS_arch_prctl, SYS_access, SYS_stat, SYS_lstat, SYS_readlink, SYS_mkdir, SYS_rmdir, SYS_unlink, SYS_rename,
     SYS_renameat, SYS_dup2, SYS_pipe, SYS_poll, SYS_select, SYS_epoll_wait, SYS_alarm, SYS_time, SYS_getrlimit,
 ];
+/// `renameat`, which the `libc` crate does not name here. On RISC-V the number is unused.
 #[cfg(not(target_arch = "x86_64"))]
-const LEGACY: &[c_long] = &[];
+const LEGACY: &[c_long] = &[38];
 
 type Condition = Result<SeccompCondition, BackendError>;
 
