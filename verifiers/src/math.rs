@@ -1,57 +1,66 @@
-//! Grades the final answer of a response against a gold answer.
+//! Grades the final answer of a response against a gold answer, exactly.
+//!
+//! `prose` and `claims` find the answer; `lexer`, `parser` and `answer` read it; `algebra` and `equivalence` compare it.
+
+mod algebra;
+mod answer;
+mod claims;
+mod countdown;
+mod echo;
+mod equivalence;
+mod formula;
+mod functions;
+mod gold;
+mod grade;
+mod lexer;
+mod limits;
+mod numeral;
+mod parser;
+mod powers;
+mod prose;
+mod syntax;
+mod words;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::reasoning::after_reasoning;
+pub use self::countdown::CountdownVerifier;
+use self::gold::Gold;
+use self::prose::Kind;
 use crate::{Attempt, Subject, Verdict, Verifier};
 
 /// How a response must mark its final answer. Anything but `Any` is the strict mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AnswerFormat {
+    /// Any of the marks below, a phrase such as "the answer is", or else the last formula.
     #[default]
     Any,
+    /// `\boxed{42}`
     Boxed,
+    /// `#### 42`
     Hashes,
+    /// `<answer>42</answer>`
     Tag,
 }
 
 impl AnswerFormat {
-    /// Whether the response states an answer in this format, right or wrong.
+    /// Whether the response states an answer in this format, right or wrong, after any reasoning block.
     pub fn is_followed_by(&self, response: &str) -> bool {
-        self.marked(response).is_some()
-    }
-
-    fn marked(self, response: &str) -> Option<&str> {
-        let reply = after_reasoning(response)?;
-        let text = match self {
-            Self::Any => reply,
-            Self::Boxed => reply.rsplit_once("\\boxed{")?.1.rsplit_once('}')?.0,
-            Self::Hashes => reply.rsplit_once("####")?.1.lines().next()?,
-            Self::Tag => reply.rsplit_once("<answer>")?.1.split_once("</answer>")?.0,
-        };
-        (!text.trim().is_empty()).then_some(text)
+        grade::reply(response, *self).is_ok_and(|prose| {
+            prose.marks().next().is_some()
+                || *self == Self::Any
+                    && (prose.pieces.iter().any(|piece| piece.kind == Kind::Math)
+                        || prose.phrases().any(|start| !prose.clause(start).is_empty()))
+        })
     }
 
     fn state(self, answer: &str) -> String {
         match self {
             Self::Any | Self::Boxed => format!("\\boxed{{{answer}}}"),
-            Self::Hashes => format!("#### {answer}"),
+            Self::Hashes => format!("#### {}", answer.replace('\n', " ")),
             Self::Tag => format!("<answer>{answer}</answer>"),
         }
-    }
-}
-
-fn last_number(text: &str) -> Option<String> {
-    let mut words = text.rsplit(|c: char| !c.is_ascii_digit() && !"-.,".contains(c));
-    words.find(|word| word.contains(|c: char| c.is_ascii_digit())).map(|w| w.replace(',', "").trim_matches('.').into())
-}
-
-fn gold(columns: &Map<String, Value>) -> Option<String> {
-    match columns.get("answer")? {
-        Value::String(text) => last_number(text),
-        other => last_number(&other.to_string()),
     }
 }
 
@@ -68,37 +77,30 @@ impl MathVerifier {
 
     /// A response that states the gold answer in the demanded format; `None` when the gold is unusable.
     pub fn oracle(&self, columns: &Map<String, Value>) -> Option<String> {
-        gold(columns).map(|answer| self.format.state(&answer))
+        Gold::read(columns).ok().map(|gold| self.format.state(&gold.formula.text))
     }
 }
 
 impl Verifier for MathVerifier {
     fn verify(&self, subject: Subject<'_>, attempts: &[Attempt]) -> Vec<Verdict> {
-        let Some(gold) = gold(subject.columns) else {
-            return vec![Verdict::ungradable("the task has no usable `answer`"); attempts.len()];
+        let gold = match Gold::read(subject.columns) {
+            Ok(gold) => gold,
+            Err(reason) => return vec![Verdict::ungradable(reason); attempts.len()],
         };
-        let grade = |attempt: &Attempt| match self.format.marked(&attempt.response).and_then(last_number) {
-            Some(answer) => Verdict::binary(answer == gold, format!("answered {answer}")),
-            None => Verdict::binary(false, "no answer"),
-        };
-        attempts.iter().map(grade).collect()
+        let question = subject.prompt.iter().rfind(|message| message.role == "user").map_or("", |m| &m.content);
+        attempts.iter().map(|attempt| verdict(grade::grade(&gold, question, &attempt.response, self.format))).collect()
     }
 }
 
-/// Checks that an expression reaches `target` and uses each of `numbers` once.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct CountdownVerifier {
-    format: AnswerFormat,
-}
-
-impl CountdownVerifier {
-    pub fn new(format: AnswerFormat) -> Self {
-        Self { format }
+fn verdict(graded: Result<String, grade::Failure>) -> Verdict {
+    match graded {
+        Ok(answer) => Verdict::binary(true, format!("answered {}", quote(&answer))),
+        Err(failure) => Verdict::binary(false, failure),
     }
 }
 
-impl Verifier for CountdownVerifier {
-    fn verify(&self, _: Subject<'_>, attempts: &[Attempt]) -> Vec<Verdict> {
-        vec![Verdict::ungradable(format!("Countdown ({:?}) needs the expression parser", self.format)); attempts.len()]
-    }
+/// Text for a reason, cut short because reasons are stored with every episode.
+fn quote(text: &str) -> String {
+    let end = text.floor_char_boundary(80);
+    format!("`{}{}`", &text[..end], if end < text.len() { "..." } else { "" })
 }

@@ -1,0 +1,137 @@
+//! One answer as it was written, taken through the lexer, the parser and the algebra.
+
+use super::algebra::Algebra;
+use super::answer::{Answer, interpret};
+use super::lexer::{Token, lex};
+use super::limits::{Fault, Result};
+use super::parser::parse;
+use super::syntax::Expr;
+
+#[derive(Clone, Debug)]
+pub(super) struct Formula {
+    pub text: String,
+    pub tokens: Vec<Token>,
+    pub tree: Option<Expr>,
+    pub meaning: Result<Answer>,
+}
+
+fn is_option(token: &Token) -> bool {
+    matches!(token, Token::Symbol(letter) if matches!(letter.as_str(), "A" | "B" | "C" | "D" | "E"))
+}
+
+fn is_capital(token: &Token) -> bool {
+    matches!(token, Token::Symbol(letter) if letter.len() == 1 && letter.starts_with(char::is_uppercase))
+}
+
+/// Drops the bold marks of Markdown and the full stop that may follow them.
+fn unadorned(text: &str) -> &str {
+    let text = text.trim();
+    let inner = text.strip_prefix("**").and_then(|rest| rest.trim_end_matches('.').strip_suffix("**"));
+    inner.unwrap_or(text)
+}
+
+impl Formula {
+    pub fn read(text: &str, algebra: &mut Algebra) -> Self {
+        let text = unadorned(text);
+        let mut formula = Self { text: text.to_owned(), tokens: Vec::new(), tree: None, meaning: Err(Fault::Syntax) };
+        formula.meaning = formula.understand(algebra);
+        formula
+    }
+
+    /// Only the tokens, for comparing spellings.
+    pub fn spelled(text: &str) -> Self {
+        Self { text: String::new(), tokens: lex(text).unwrap_or_default(), tree: None, meaning: Err(Fault::Syntax) }
+    }
+
+    fn understand(&mut self, algebra: &mut Algebra) -> Result<Answer> {
+        use Token::{Mark, Word};
+        self.tokens = lex(&self.text)?;
+        algebra.spend(self.tokens.len() as u64)?;
+        let tokens = match &self.tokens[..] {
+            [Word(word), rest @ ..] if (word == "option" || word == "choice") && !rest.is_empty() => rest,
+            tokens => tokens,
+        };
+        match tokens {
+            [Mark('('), letter, Mark(')'), rest @ ..] | [letter, Mark('.' | ':' | ')'), rest @ ..]
+                if is_option(letter) && !rest.iter().any(is_option) =>
+            {
+                let letter = interpret(&parse(std::slice::from_ref(letter))?, algebra)?;
+                let rest = rest.strip_prefix(&[Mark(':')]).unwrap_or(rest);
+                if rest.is_empty() {
+                    return Ok(letter);
+                }
+                Ok(Answer::Choice(Box::new([letter, interpret(&parse(rest)?, algebra)?])))
+            }
+            // `ACB` may be an order or a word, so it is not a product.
+            _ if tokens.len() > 2 && tokens.iter().all(is_capital) => {
+                Ok(Answer::Text(self.letters().unwrap_or_default().to_lowercase()))
+            }
+            _ => interpret(self.tree.insert(parse(tokens)?), algebra),
+        }
+    }
+
+    /// Its letters, when it has nothing else. Commas between capitals, as in `A, C`, do not count.
+    fn letters(&self) -> Option<String> {
+        let choices = self.tokens.iter().all(|token| is_option(token) || *token == Token::Mark(','));
+        let letters = self.tokens.iter().map(|token| match token {
+            Token::Symbol(text) if text.len() == 1 => Some(text.as_str()),
+            Token::Word(text) => Some(text.as_str()),
+            _ => choices.then_some(""),
+        });
+        letters.collect::<Option<String>>().filter(|letters| letters.len() > 1)
+    }
+
+    /// The tokens without the braces around a lone one, so that `x^{2}` and `x^2` are one spelling.
+    pub fn spelling(&self) -> Vec<&Token> {
+        let mut spelling = Vec::with_capacity(self.tokens.len());
+        for token in &self.tokens {
+            spelling.push(token);
+            if let [.., Token::Mark('{'), inner, Token::Mark('}')] = spelling[..] {
+                spelling.truncate(spelling.len() - 3);
+                spelling.push(inner);
+            }
+        }
+        spelling
+    }
+
+    /// Whether `given` says the same. Notation with no meaning here equals only the same spelling.
+    pub fn accepts(&self, given: &Self, algebra: &mut Algebra) -> Result<bool> {
+        if let Some((a, b)) = self.letters().zip(given.letters()) {
+            let has_word = self.tokens.iter().chain(&given.tokens).any(|token| matches!(token, Token::Word(_)));
+            if a == b || has_word && a.eq_ignore_ascii_case(&b) {
+                return Ok(true);
+            }
+        }
+        match (&self.meaning, &given.meaning) {
+            (Ok(gold), Ok(given)) => algebra.same(gold, given),
+            (Err(_), Err(_)) if !self.tokens.is_empty() && self.spelling() == given.spelling() => Ok(true),
+            (_, Err(fault)) => Err(*fault),
+            (Err(_), Ok(_)) => Ok(false),
+        }
+    }
+
+    /// The part that states the value: the right side of `x = 5`, or all of it.
+    pub fn stated(&self) -> Option<&Expr> {
+        match self.tree.as_ref()? {
+            Expr::Relation(sides, signs) if signs.iter().all(|sign| "=≈".contains(*sign)) => sides.last(),
+            tree => Some(tree),
+        }
+    }
+
+    pub fn is_number(&self) -> bool {
+        self.meaning.is_ok() && self.stated().is_some_and(Expr::is_worked_out)
+    }
+
+    /// Whether it is an answer that prose would give in words or as a letter.
+    pub fn is_wordy(&self) -> bool {
+        match &self.meaning {
+            Ok(Answer::Text(_)) => true,
+            Err(_) => self.tokens.iter().any(|token| matches!(token, Token::Word(_))),
+            Ok(_) => false,
+        }
+    }
+
+    pub fn has_letters(&self) -> bool {
+        self.tree.as_ref().is_none_or(Expr::has_variable) && !self.is_number()
+    }
+}

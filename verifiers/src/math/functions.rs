@@ -1,0 +1,172 @@
+//! Named functions: logarithms, trigonometry, factorials, rounding and absolute values.
+
+use std::f64::consts::PI;
+
+use num_bigint::BigInt;
+use num_rational::BigRational;
+use num_traits::{One, Signed, ToPrimitive};
+
+use super::algebra::{Algebra, Atom, Polynomial, Value, bits, ratio};
+use super::limits::{Fault, MAX_BITS, Result};
+
+pub(super) const CIRCULAR: [&str; 6] = ["sin", "cos", "tan", "cot", "sec", "csc"];
+
+impl Algebra {
+    /// A function with no rule for these arguments stays an atom, equal only to the same call.
+    pub fn call(&mut self, name: &'static str, arguments: Vec<Value>) -> Result<Value> {
+        let known = match (name, &arguments[..]) {
+            ("sqrt", [x]) => Some(self.square_root(x)?),
+            ("exp", [x]) => Some(self.exponential(x)?),
+            ("ln", [x]) => Some(self.logarithm(x)?),
+            ("lg", [x]) => Some(self.call("log", vec![x.clone(), 10.into()])?),
+            ("log", [x, base @ ..]) if base.len() <= 1 => {
+                // With no base written it is 10 to some and e to others, so it is neither here.
+                let base = match base {
+                    [base] => base.clone(),
+                    _ => self.opaque(Atom::Call("base", Vec::new()), None)?,
+                };
+                let (top, bottom) = (self.logarithm(x)?, self.logarithm(&base)?);
+                Some(self.divide(&top, &bottom)?)
+            }
+            ("abs", [x]) => Some(self.absolute(x)?),
+            ("sinh" | "cosh" | "tanh", [x]) => Some(self.trigonometric(&name[..3], x, &1.into())?),
+            (_, [x]) if CIRCULAR.contains(&name) => {
+                let i = self.symbol("i")?;
+                Some(self.trigonometric(name, x, &i)?)
+            }
+            ("arcsin" | "arccos" | "arctan", [x]) => self.special_angle(name, x)?,
+            ("floor", [x]) => self.floor(x)?,
+            ("ceil", [x]) => self.floor(&x.clone().negated())?.map(Value::negated),
+            ("!", [n]) => self.falling(n, n, 1)?,
+            ("!!", [n]) => self.falling(n, n, 2)?,
+            ("binom", [n, k]) => self.binomial(n, k)?,
+            _ => None,
+        };
+        known.map_or_else(|| self.opaque(Atom::Call(name, arguments), None), Ok)
+    }
+
+    fn exponential(&mut self, x: &Value) -> Result<Value> {
+        let euler = self.symbol("e")?;
+        self.power(&euler, x)
+    }
+
+    fn logarithm(&mut self, x: &Value) -> Result<Value> {
+        let euler = self.symbol("e")?;
+        let mut sum = Value::from(0);
+        for (side, sign) in [(&x.top, 1), (&x.bottom, -1)] {
+            let (factors, rest) = self.factors(side)?;
+            for (factor, times) in factors.into_iter().chain(rest.map(|rest| (rest, 1.into()))) {
+                let (mut factor, mut times) = (Value::from(factor), times * sign);
+                let estimate = self.estimate(&factor);
+                // ln x² is 2 ln |x|, not 2 ln x.
+                if estimate.is_none() && times.numer() % 2 == 0 {
+                    (factor, times) = (self.multiply(&factor, &factor)?, times / 2);
+                }
+                let log = match factor == euler {
+                    true => 1.into(),
+                    false => self.opaque(Atom::Call("ln", vec![factor]), estimate.map(f64::ln))?,
+                };
+                let term = self.multiply(&log, &ratio(*times.numer(), *times.denom()).into())?;
+                sum = self.add(&sum, &term)?;
+            }
+        }
+        Ok(sum)
+    }
+
+    /// Written with `e^(unit · x)`, the addition and Pythagorean identities are polynomial arithmetic.
+    fn trigonometric(&mut self, name: &str, x: &Value, unit: &Value) -> Result<Value> {
+        let turn = self.multiply(unit, x)?;
+        let (forth, back) = (self.exponential(&turn)?, self.exponential(&turn.negated())?);
+        let (sum, difference) = (self.add(&forth, &back)?, self.subtract(&forth, &back)?);
+        let (cosine, sine, two) = (sum, self.divide(&difference, unit)?, Value::from(2));
+        match name {
+            "sin" => self.divide(&sine, &two),
+            "cos" => self.divide(&cosine, &two),
+            "tan" => self.divide(&sine, &cosine),
+            "cot" => self.divide(&cosine, &sine),
+            "sec" => self.divide(&two, &cosine),
+            _ => self.divide(&two, &sine),
+        }
+    }
+
+    /// Guesses the nearest multiple of 15° and then checks it exactly.
+    fn special_angle(&mut self, name: &'static str, x: &Value) -> Result<Option<Value>> {
+        let (forward, inverse): (_, fn(f64) -> f64) = match name {
+            "arcsin" => ("sin", f64::asin),
+            "arccos" => ("cos", f64::acos),
+            _ => ("tan", f64::atan),
+        };
+        let steps = self.estimate(x).map(|x| inverse(x) * 12.0 / PI);
+        let Some(steps) = steps.filter(|steps| (steps - steps.round()).abs() < 1e-6) else { return Ok(None) };
+        let pi = self.symbol("pi")?;
+        let angle = self.multiply(&pi, &ratio(steps.round() as i64, 12).into())?;
+        let image = self.call(forward, vec![angle.clone()])?;
+        Ok(self.equal(&image, x)?.then_some(angle))
+    }
+
+    fn absolute(&mut self, x: &Value) -> Result<Value> {
+        if let Some(negative) = x.rational().map(|x| x.is_negative()).or(self.estimate(x).map(|x| x < 0.0)) {
+            return Ok(if negative { x.clone().negated() } else { x.clone() });
+        }
+        let i = self.imaginary_unit()?;
+        let is_real = |id: usize| id == i.0 || self.is_positive_atom(id);
+        if x.polynomial().is_some_and(|terms| terms.keys().flatten().all(|(id, _)| is_real(*id))) {
+            let flip = |(monomial, factor): (&Vec<_>, &BigRational)| {
+                (monomial.clone(), if monomial.contains(&i) { -factor } else { factor.clone() })
+            };
+            let square = self.times(&x.top, &x.top.iter().map(flip).collect::<Polynomial>())?;
+            return self.square_root(&square.into());
+        }
+        // A variable may be complex, so |z| is not taken for √(z²). Only |-z| = |z| is used.
+        let negative = x.top.values().next().is_some_and(Signed::is_negative);
+        self.opaque(Atom::Call("abs", vec![if negative { x.clone().negated() } else { x.clone() }]), None)
+    }
+
+    fn floor(&mut self, x: &Value) -> Result<Option<Value>> {
+        if let Some(x) = x.rational() {
+            self.spend_on(bits(&x))?;
+            return Ok(Some(x.floor().into()));
+        }
+        let clear = |x: &f64| x.abs() < 1e3 && (x - x.round()).abs() > 1e-3;
+        Ok(self.estimate(x).filter(clear).map(|x| (x.floor() as i64).into()))
+    }
+
+    /// `n (n - stride) (n - 2 stride) ...`, over a span of `count`.
+    fn falling(&mut self, n: &Value, count: &Value, stride: usize) -> Result<Option<Value>> {
+        let Some(count) = count.rational().filter(BigRational::is_integer) else { return Ok(None) };
+        if count.is_negative() {
+            return Err(Fault::Undefined);
+        }
+        let whole = n.rational().filter(BigRational::is_integer).map(|n| n.to_integer());
+        match (whole, count.to_u32()) {
+            (Some(n), Some(count)) if u64::from(count) * n.bits() <= MAX_BITS => {
+                self.spend(count.into())?;
+                let product = (0..count).step_by(stride).fold(BigInt::one(), |product, step| product * (&n - step));
+                Ok(Some(BigRational::from(product).into()))
+            }
+            (None, Some(count @ ..=8)) => {
+                let mut product = Value::from(1);
+                for step in 0..count {
+                    let factor = self.subtract(n, &i64::from(step).into())?;
+                    product = self.multiply(&product, &factor)?;
+                }
+                Ok(Some(product))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn binomial(&mut self, n: &Value, k: &Value) -> Result<Option<Value>> {
+        let rest = self.subtract(n, k)?;
+        let nearer = rest.rational().filter(|rest| !rest.is_negative() && k.rational().is_none_or(|k| *rest < k));
+        let (k, rest) = if nearer.is_some() { (&rest, k) } else { (k, &rest) };
+        let (top, bottom) = match self.falling(n, k, 1)? {
+            Some(top) => (top, self.call("!", vec![k.clone()])?),
+            None => {
+                let (first, second) = (self.call("!", vec![k.clone()])?, self.call("!", vec![rest.clone()])?);
+                (self.call("!", vec![n.clone()])?, self.multiply(&first, &second)?)
+            }
+        };
+        self.divide(&top, &bottom).map(Some)
+    }
+}

@@ -1,0 +1,113 @@
+//! Reads a task's gold answer: bare, or at the end of a worked solution.
+
+use serde_json::{Map, Value};
+
+use super::AnswerFormat;
+use super::algebra::Algebra;
+use super::formula::Formula;
+use super::lexer::Token;
+use super::limits::{Fault, MAX_CLAIMS, MAX_TEXT};
+use super::prose::{Kind, Prose};
+use crate::reasoning::after_reasoning;
+
+/// More words than this are a solution whose answer is not marked.
+const MAX_WORDS: usize = 16;
+
+pub(super) struct Gold {
+    pub formula: Formula,
+    pub algebra: Algebra,
+}
+
+impl Gold {
+    /// The error says why the task cannot be graded.
+    pub fn read(columns: &Map<String, Value>) -> Result<Self, String> {
+        let mut texts = Vec::new();
+        match columns.get("answer") {
+            None => return Err("the task has no `answer`; map the gold answer's column to it with `columns`".into()),
+            Some(Value::Array(items)) => items.iter().try_for_each(|item| collect(item, &mut texts))?,
+            Some(value) => collect(value, &mut texts)?,
+        }
+        let mut algebra = Algebra::default();
+        let formula = combine(&texts, &mut algebra).ok_or("`answer` is empty")?;
+        match problem(&formula) {
+            Some(problem) => Err(format!("the gold answer {} {problem}", super::quote(&formula.text))),
+            None => Ok(Self { formula, algebra }),
+        }
+    }
+}
+
+/// One formula from several: answers that differ are the items of a list, and must all be given.
+pub(super) fn combine(texts: &[String], algebra: &mut Algebra) -> Option<Formula> {
+    let mut distinct: Vec<Formula> = Vec::new();
+    for text in texts {
+        let formula = Formula::read(text, algebra);
+        match distinct.iter().position(|seen| seen.accepts(&formula, algebra) == Ok(true)) {
+            Some(at) => distinct[at] = formula,
+            None => distinct.push(formula),
+        }
+    }
+    if distinct.len() <= 1 {
+        return distinct.pop();
+    }
+    let items: Vec<&str> = distinct.iter().map(|formula| formula.text.trim_end_matches(['.', ','])).collect();
+    Some(Formula::read(&items.join(", "), algebra))
+}
+
+fn collect(value: &Value, texts: &mut Vec<String>) -> Result<(), String> {
+    match value {
+        Value::Number(number) => texts.push(number.to_string()),
+        Value::Null => {}
+        Value::String(text) if text.len() > MAX_TEXT => return Err(format!("`answer` is over {MAX_TEXT} bytes")),
+        Value::String(text) => texts.extend(answers_in(text)?),
+        _ => return Err("`answer` must be a string, a number or a list of them".into()),
+    }
+    if texts.len() > MAX_CLAIMS { Err(format!("`answer` holds more than {MAX_CLAIMS} answers")) } else { Ok(()) }
+}
+
+fn answers_in(text: &str) -> Result<Vec<String>, String> {
+    let text = after_reasoning(text).ok_or("`answer` ends inside a reasoning block")?.trim();
+    if text.starts_with("['") {
+        return Err("`answer` is a printed Python list; store it as a JSON list or as one string".into());
+    }
+    if let Some((_, line)) = text.rsplit_once("####").filter(|(_, line)| !line.trim().contains(['\n', '\\'])) {
+        return Ok(Vec::from_iter(Some(line.trim().to_owned()).filter(|line| !line.is_empty())));
+    }
+    if !text.contains(['\\', '<', ' ', '\n']) {
+        return Ok(Vec::from_iter((!text.is_empty()).then(|| text.to_owned())));
+    }
+    let prose = Prose::scan(text);
+    if prose.cut_off {
+        return Err("`answer` opens a box or tag and does not close it".into());
+    }
+    let mut marked: Vec<_> = prose.marks().map(|at| prose.pieces[at]).collect();
+    if prose.formats.contains(&AnswerFormat::Boxed) {
+        marked.retain(|piece| piece.kind == Kind::Marked(AnswerFormat::Boxed));
+    }
+    if !marked.is_empty() {
+        return Ok(marked.iter().map(|piece| piece.text.to_owned()).collect());
+    }
+    let phrase = prose.phrases().filter_map(|start| prose.phrase_value(start)).last();
+    Ok(vec![phrase.map_or_else(|| text.to_owned(), |range| prose.spell(range))])
+}
+
+/// Notation with no meaning here is still usable, by its spelling, if it is short and whole.
+fn problem(formula: &Formula) -> Option<String> {
+    let count = |test: fn(&Token) -> bool| formula.tokens.iter().filter(|token| test(token)).count();
+    let words = count(|token| matches!(token, Token::Word(word) if word.is_ascii()));
+    let is_solution = words > MAX_WORDS || words > 2 && formula.meaning.is_err() && formula.text.contains('\n');
+    let is_placeholder =
+        ["nan", "null", "n/a", "proof", "unknown"].iter().any(|w| w.eq_ignore_ascii_case(&formula.text));
+    let is_whole = count(|token| *token == Token::Mark('{')) == count(|token| *token == Token::Mark('}'))
+        && count(|token| matches!(token, Token::Mark('(' | '[')))
+            == count(|token| matches!(token, Token::Mark(')' | ']')))
+        && count(|token| !matches!(token, Token::Mark(_) | Token::Function(_))) > 0
+        && !formula.text.contains("\\boxed")
+        && !matches!(formula.tokens.last(), Some(Token::Mark('+' | '-' | '*' | '/' | '^' | '=') | Token::Function(_)));
+    match formula.meaning {
+        _ if is_solution => Some("reads as a solution; put its answer in \\boxed{} or after ####".into()),
+        _ if is_placeholder => Some("is a placeholder".into()),
+        Ok(_) => None,
+        Err(Fault::Syntax | Fault::TooCostly) if is_whole => None,
+        Err(fault) => Some(fault.to_string()),
+    }
+}

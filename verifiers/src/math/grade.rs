@@ -1,0 +1,187 @@
+//! Grades one response: picks its answer, refuses hedges and echoes, and compares what is left with the gold.
+
+use std::ops::Range;
+
+use super::algebra::Algebra;
+use super::answer::Answer;
+use super::claims::result_of;
+use super::formula::Formula;
+use super::gold::{Gold, combine};
+use super::limits::{MAX_CLAIMS, MAX_TEXT};
+use super::prose::{Kind, Prose};
+use super::{AnswerFormat, echo, quote, words};
+use crate::reasoning::after_reasoning;
+
+/// Why a response fails.
+pub(super) type Failure = String;
+
+/// The reply that follows the reasoning, if it keeps to the format.
+pub(super) fn reply(response: &str, format: AnswerFormat) -> Result<Prose<'_>, Failure> {
+    if response.len() > MAX_TEXT {
+        return Err(format!("the response is over {MAX_TEXT} bytes"));
+    }
+    let prose = Prose::scan(after_reasoning(response).ok_or("no answer: the reasoning block is not closed")?);
+    if prose.cut_off {
+        return Err("no answer: a box or tag is not closed".into());
+    }
+    if format != AnswerFormat::Any && !prose.formats.contains(&format) {
+        return Err(format!("no answer in the form {}", format.state("...")));
+    }
+    Ok(prose)
+}
+
+/// Drops repeats, and refuses more different texts than any honest reply holds.
+pub(super) fn distinct(texts: impl Iterator<Item = String>) -> Result<Vec<String>, Failure> {
+    let mut seen = Vec::new();
+    for text in texts {
+        if !seen.contains(&text) {
+            seen.push(text);
+        }
+        if seen.len() > MAX_CLAIMS {
+            return Err(format!("hedges between more than {MAX_CLAIMS} answers"));
+        }
+    }
+    Ok(seen)
+}
+
+/// Returns the answer as it was given, when it is right.
+pub(super) fn grade(gold: &Gold, question: &str, response: &str, format: AnswerFormat) -> Result<String, Failure> {
+    let prose = reply(response, format)?;
+    let mut grader = Grader { gold: &gold.formula, algebra: gold.algebra.fresh(), prose: &prose };
+    let marks: Vec<Range<usize>> = prose.marks().map(|at| at..at + 1).collect();
+    let phrases = grader.phrases();
+    let (is_marked, is_announced) = (!marks.is_empty(), !phrases.is_empty());
+    let places = match (is_marked, is_announced) {
+        (true, _) => marks,
+        (_, true) => phrases.clone(),
+        _ => vec![grader.conclusion().ok_or("no answer")?],
+    };
+
+    let texts = distinct(places.iter().map(|place| grader.text(place)))?;
+    let texts: Vec<String> = texts.into_iter().map(|text| grader.unwrapped(text, is_marked)).collect();
+    let given = combine(&texts, &mut grader.algebra).ok_or("no answer")?;
+    match grader.gold.accepts(&given, &mut grader.algebra) {
+        Ok(true) => {}
+        Ok(false) if texts.len() > 1 => return Err(format!("hedges or is wrong: {}", quote(&given.text))),
+        Ok(false) => return Err(format!("answered {}, expected {}", quote(&given.text), quote(&grader.gold.text))),
+        Err(fault) => return Err(format!("the answer {} {fault}", quote(&given.text))),
+    }
+
+    if places.iter().any(|place| prose.is_qualified(place)) {
+        return Err(format!("denies or qualifies {}", quote(&given.text)));
+    }
+    let wordy = grader.gold.is_wordy();
+    let mut rivals = distinct(places.iter().flat_map(|place| prose.rivals(place, wordy)))?;
+    let mut remarks = distinct(prose.second_thoughts(places[0].end))?;
+    if is_marked {
+        remarks.extend(distinct(phrases.iter().map(|place| grader.text(place)))?);
+    } else if !is_announced && !wordy {
+        rivals.extend(distinct(prose.repeats(places[0].start))?);
+    }
+    let others = rivals.iter().map(|text| (text, true)).chain(remarks.iter().map(|text| (text, false)));
+    for (other, is_offered) in others {
+        if grader.conflicts(&given, other, is_offered) {
+            return Err(format!("hedges between {} and {}", quote(&given.text), quote(other.trim())));
+        }
+    }
+
+    let is_loose = !is_marked && !is_announced;
+    if echo::is_unworked(grader.gold, &given, question, is_loose)
+        || is_loose && echo::quotes(&prose, &places[0], question)
+    {
+        return Err(format!("{} restates the problem without working it out", quote(&given.text)));
+    }
+    Ok(given.text)
+}
+
+struct Grader<'a> {
+    gold: &'a Formula,
+    algebra: Algebra,
+    prose: &'a Prose<'a>,
+}
+
+impl Grader<'_> {
+    fn phrases(&self) -> Vec<Range<usize>> {
+        let prose = self.prose;
+        let place = |start| if self.gold.is_wordy() { Some(prose.clause(start)) } else { prose.phrase_value(start) };
+        // In "the answer is 85 + 58 = \boxed{143}" the box says it all.
+        let has_mark = |place: &Range<usize>| {
+            prose.pieces[place.start..prose.sentence_end(place.start)]
+                .iter()
+                .any(|piece| matches!(piece.kind, Kind::Marked(_)))
+        };
+        prose.phrases().filter_map(place).filter(|place| !place.is_empty() && !has_mark(place)).collect()
+    }
+
+    /// The answer of a reply that marks none: its last formula, or all of it when the answer is in words.
+    fn conclusion(&self) -> Option<Range<usize>> {
+        let end = self.prose.pieces.iter().rposition(|piece| piece.kind != Kind::Stop)? + 1;
+        let last = if self.gold.is_wordy() { None } else { self.prose.last_value(self.gold.has_letters()) };
+        last.or((end <= 32).then_some(0..end))
+    }
+
+    fn text(&self, place: &Range<usize>) -> String {
+        match self.prose.pieces[place.start] {
+            piece if matches!(piece.kind, Kind::Marked(_)) => piece.text.to_owned(),
+            _ if self.gold.is_wordy() => format!("\\text{{{}}}", self.prose.spell(place.clone())),
+            _ => self.prose.spell(place.clone()),
+        }
+    }
+
+    /// The one value in a marked sentence, as in `<answer>She has 5 left.</answer>`.
+    fn unwrapped(&mut self, text: String, is_marked: bool) -> String {
+        if !is_marked || self.gold.is_wordy() || !text.contains(' ') {
+            return text;
+        }
+        let inner = Prose::scan(&text);
+        let starts_with_word =
+            inner.pieces.first().is_some_and(|piece| piece.kind == Kind::Word && piece.text.len() > 1);
+        let has_sentence = inner.pieces.windows(2).any(|pair| pair[0].text == "." && pair[1].kind == Kind::Word);
+        let mut values = inner.pieces.iter().filter(|piece| piece.kind == Kind::Math);
+        let is_single = values.next().is_some_and(|piece| !piece.text.contains('=') || result_of(piece.text).is_some())
+            && values.next().is_none();
+        match inner.last_value(true) {
+            Some(place)
+                if (starts_with_word || has_sentence)
+                    && is_single
+                    && !inner.is_qualified(&place)
+                    && inner.rivals(&place, false).is_empty()
+                    && Formula::read(&text, &mut self.algebra).meaning.is_err() =>
+            {
+                inner.spell(place)
+            }
+            _ => text,
+        }
+    }
+
+    /// Whether `other` is a second answer rather than the same one in another form.
+    /// One that is not offered outright counts only if it is of the answer's kind.
+    fn conflicts(&mut self, given: &Formula, other: &str, is_offered: bool) -> bool {
+        let other = Formula::read(other, &mut self.algebra);
+        if given.accepts(&other, &mut self.algebra) == Ok(true) {
+            return false;
+        }
+        let (Ok(a), Ok(b)) = (&given.meaning, &other.meaning) else { return is_offered && !other.tokens.is_empty() };
+        let (a, b) = (unnamed(a), unnamed(b));
+        let restated = match (a, b) {
+            // "90 minutes, or 1.5 hours".
+            (Answer::Quantity(_, unit), Answer::Quantity(_, second)) if self.is_conversion(unit, second) => true,
+            (Answer::Several(items), _) => {
+                items.iter().any(|item| self.algebra.same(item, b) == Ok(true)) && !is_offered
+            }
+            _ => self.algebra.is_near(a, b) || self.algebra.is_near(b, a) && !other.is_number(),
+        };
+        !restated && (is_offered || given.has_letters() == other.has_letters())
+    }
+
+    fn is_conversion(&self, unit: &str, second: &str) -> bool {
+        unit != second && words::unit(unit).is_some() && words::unit(second).is_some()
+    }
+}
+
+fn unnamed(answer: &Answer) -> &Answer {
+    match answer {
+        Answer::Named(_, value, _) => value,
+        _ => answer,
+    }
+}

@@ -1,0 +1,128 @@
+//! What the words around a number mean: units, scales, and words that make it a different claim.
+
+/// Each row is one unit under all its names, in the singular and in lower case.
+const UNITS: [&[&str]; 38] = [
+    &["mm", "millimeter", "millimetre"],
+    &["cm", "centimeter", "centimetre"],
+    &["m", "meter", "metre"],
+    &["km", "kilometer", "kilometre"],
+    &["nm", "nanometer", "nanometre"],
+    &["in", "inch", "inche"],
+    &["ft", "foot", "feet"],
+    &["yd", "yard"],
+    &["mi", "mile"],
+    &["mg", "milligram"],
+    &["g", "gram"],
+    &["kg", "kilogram"],
+    &["lb", "pound"],
+    &["oz", "ounce"],
+    &["ml", "milliliter", "millilitre"],
+    &["l", "liter", "litre"],
+    &["gal", "gallon"],
+    &["s", "sec", "second"],
+    &["min", "minute"],
+    &["h", "hr", "hour"],
+    &["day"],
+    &["week"],
+    &["month"],
+    &["yr", "year"],
+    &["dollar", "usd"],
+    &["cent"],
+    &["euro", "eur"],
+    &["degree", "deg"],
+    &["rad", "radian"],
+    &["am"],
+    &["pm"],
+    &["mph"],
+    &["hz", "hertz"],
+    &["ev"],
+    &["j", "joule"],
+    &["n", "newton"],
+    &["w", "watt"],
+    &["v", "volt"],
+];
+
+#[rustfmt::skip]
+const NUMBERS: [&str; 21] = [
+    "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve",
+    "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen", "twenty",
+];
+
+/// After a number, these change its value, so they are never dropped as a unit.
+#[rustfmt::skip]
+const OPERATIONS: [&str; 19] = [
+    "plus", "minus", "multiplied", "divided", "squared", "cubed", "factorial", "root", "half", "halve", "third",
+    "fourth", "fifth", "tenth", "hundredth", "thousandth", "power", "point", "mod",
+];
+
+/// After a number, these take the claim back or widen it.
+#[rustfmt::skip]
+const DOUBTS: [&str; 29] = [
+    "or", "and", "to", "not", "no", "if", "unless", "maybe", "perhap", "possibly", "probably", "least", "most",
+    "than", "wrong", "incorrect", "false", "except", "otherwise", "else", "between", "ish", "negative", "guess", "is",
+    "不", "上", "下", "多",
+];
+
+fn singular(word: &str) -> &str {
+    word.strip_suffix('s').filter(|stem| stem.len() > 1).unwrap_or(word)
+}
+
+/// The unit's first name. `word` is in lower case, here and below.
+pub(super) fn unit(word: &str) -> Option<&'static str> {
+    UNITS.iter().find(|names| names.contains(&singular(word))).map(|names| names[0])
+}
+
+pub(super) fn number(word: &str) -> Option<usize> {
+    NUMBERS.iter().position(|name| *name == word)
+}
+
+pub(super) fn scale(word: &str) -> Option<i64> {
+    Some(match singular(word) {
+        "dozen" => 12,
+        "hundred" => 100,
+        "thousand" => 1_000,
+        "万" => 10_000,
+        "million" => 1_000_000,
+        "亿" => 100_000_000,
+        "billion" => 1_000_000_000,
+        "trillion" => 1_000_000_000_000,
+        _ => return None,
+    })
+}
+
+pub(super) fn is_operation(word: &str) -> bool {
+    // "12 points" is a score, and "12 point five" is a number.
+    OPERATIONS.contains(&word) || !matches!(word, "points" | "roots") && OPERATIONS.contains(&singular(word))
+}
+
+/// One spelling for the words after a number, or `None` when they say more than what it counts.
+pub(super) fn signature(words: &[String]) -> Option<String> {
+    let (mut known, mut nouns, mut power) = (String::new(), String::new(), "");
+    for (at, word) in words.iter().enumerate() {
+        match word.as_str() {
+            "square" | "sq" if at + 1 < words.len() => power = "^2",
+            "cubic" | "cu" => power = "^3",
+            "squared" if at > 0 => known.push_str("^2"),
+            "cubed" if at > 0 => known.push_str("^3"),
+            "per" | "/" => known.push('/'),
+            "mph" => known.push_str("mi/h"),
+            word if word.starts_with('^') => known.push_str(word),
+            word if is_operation(word) || DOUBTS.contains(&singular(word)) || DOUBTS.contains(&word) => return None,
+            word if number(word).is_some() || scale(word).is_some() => return None,
+            word => match unit(word) {
+                Some(name) => known.extend([name, std::mem::take(&mut power)]),
+                None => nouns.push_str(singular(word)),
+            },
+        }
+    }
+    known.push_str(power);
+    Some(if known.starts_with(char::is_alphabetic) { known } else { nouns + &known })
+}
+
+/// Whether letters outside `\text` are a word rather than a product such as `xy`, `abc` or `mgh`.
+pub(super) fn is_word(letters: &str) -> bool {
+    let lower = letters.to_ascii_lowercase();
+    let sorted = lower.as_bytes().is_sorted_by(|a, b| a < b);
+    matches!(&*lower, "or" | "to" | "if" | "no" | "not" | "for" | "is" | "of" | "any")
+        || lower.len() >= 3 && !sorted && lower.contains(['a', 'e', 'i', 'o', 'u'])
+}
