@@ -131,8 +131,8 @@ fn run_calls(
     slot.resident.take_if(|tester| tester.has_ended());
     let mut tester = match slot.resident.take() {
         Some(tester) => tester,
-        // It holds the expected values beside the candidate's.
-        None => sandbox.start(&[WIRE, REMOTE, TESTER], 2 * sandbox.memory)?,
+        // It holds the expected values beside the candidate's, and no file may pass from one task to the next.
+        None => sandbox.start(&[WIRE, REMOTE, TESTER], 2 * sandbox.memory)?.without_folder(),
     };
     let stub = tests.runnable_stub();
     let job = [if partial { "partial" } else { "" }, &tests.entry, reference.unwrap_or_default(), &stub, &tests.setup];

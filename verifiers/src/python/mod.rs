@@ -83,7 +83,7 @@ impl PythonReward {
             file: std::path::absolute(file).map_err(unreadable)?,
             function: function.to_owned(),
             interpreter: Interpreter::find(python)
-                .map_err(|cause| failed(format!("{cause}; set `python` to an interpreter of Python 3.9 or later")))?,
+                .map_err(|cause| failed(format!("{cause}; set the reward's `interpreter` to Python 3.9 or later")))?,
             timeout,
             pass_threshold,
             state: Mutex::default(),

@@ -172,6 +172,14 @@ impl Process {
         self.clock = Clock::new(limit, self.child.usage().unwrap_or_default());
     }
 
+    /// Takes away the child's empty scratch folder, so that none is left behind if this is never dropped.
+    pub fn without_folder(self) -> Self {
+        if let Some(scratch) = &self.scratch {
+            let _ = std::fs::remove_dir(scratch.path());
+        }
+        self
+    }
+
     pub fn has_ended(&mut self) -> bool {
         self.child.has_ended()
     }

@@ -81,7 +81,7 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         // `TempDir` removes whatever is left after this.
-        if fs::remove_dir(self.path()).is_err()
+        if fs::remove_dir(self.path()).is_err_and(|error| error.kind() != io::ErrorKind::NotFound)
             && let Err(error) = self.flatten()
         {
             tracing::warn!("cannot clear {}: {error}", self.path().display());
