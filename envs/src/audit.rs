@@ -80,8 +80,8 @@ impl Problem {
         let most = 2 * count > tried;
         match self {
             // Public sets have a few broken rows, and whether a sample meets one must not decide whether a run starts.
-            Self::OracleFails if 4 * count >= tried => Severity::Fatal,
-            Self::Ungradable | Self::EmptyPasses | Self::CheatPasses(_) if most => Severity::Fatal,
+            Self::OracleFails | Self::Ungradable if 4 * count >= tried && (count > 1 || most) => Severity::Fatal,
+            Self::EmptyPasses | Self::CheatPasses(_) if most => Severity::Fatal,
             // A continuous Python reward may well pay any long text more than a threshold that was left at its default.
             Self::EchoPasses if most && count >= 3 && built_in => Severity::Fatal,
             Self::EchoPasses if most => Severity::Fault,
@@ -139,8 +139,7 @@ fn try_task(env: &SingleTurn, task: &Task) -> Trial {
     if verdicts.iter().all(|verdict| matches!(verdict, Verdict::Ungradable { .. }))
         && let Some(Verdict::Ungradable { reason }) = verdicts.pop()
     {
-        let problem = if oracle.is_some() { Problem::OracleFails } else { Problem::Ungradable };
-        return Trial { problems: vec![(problem, format!("ungradable: {reason}"))], ..trial };
+        return Trial { problems: vec![(Problem::Ungradable, reason)], ..trial };
     }
     match oracle.and_then(|_| verdicts.pop()) {
         Some(Verdict::Scored { passed: true, .. }) => trial.oracle_passed = true,

@@ -35,7 +35,7 @@ pub fn grade(config: &EnvConfig, context: &Context<'_>, file: &Path) -> Result<V
     let ungradable = |reason| vec![Score { verdict: Verdict::ungradable(reason), parts: Vec::new() }];
     let graded = rows.par_iter().zip(attempts).with_max_len(1);
     Ok(graded
-        .flat_map_iter(|(row, attempt)| score(row, attempt, config, &rewards).unwrap_or_else(ungradable))
+        .flat_map_iter(|(row, attempt)| score(row, attempt, &config.0, &rewards).unwrap_or_else(ungradable))
         .collect())
 }
 
@@ -60,16 +60,16 @@ fn attempt(row: &Row, table: &Table) -> Result<Attempt, String> {
     Ok(Attempt { response, completion_ids })
 }
 
-fn score(row: &Row, attempt: Attempt, config: &EnvConfig, rewards: &Rewards) -> Result<Vec<Score>, String> {
-    let (table, domain) = (&config.0, config.0.kind.domain());
+fn score(row: &Row, attempt: Attempt, table: &Table, rewards: &Rewards) -> Result<Vec<Score>, String> {
+    let domain = table.kind.domain();
     let columns = table.kind.columns(row, table)?;
-    if config.has_reward(RewardKind::Correct) {
+    if table.has_reward(RewardKind::Correct) {
         domain.check_gold(row, &columns, table)?;
     }
     let prompt = match domain.question(row, &columns, table) {
         Ok(question) => columns::frame(question, &row.columns, table),
         // An answer can be compared with its gold whatever the question was; only a Python reward may read that.
-        Err(cause) if config.has_reward(RewardKind::Python) && QUESTION.find(&row.columns, table).is_some() => {
+        Err(cause) if table.has_reward(RewardKind::Python) && QUESTION.find(&row.columns, table).is_some() => {
             return Err(cause);
         }
         Err(_) => Vec::new(),

@@ -98,7 +98,7 @@ pub fn load(config: &EnvConfig, context: &Context<'_>) -> Result<Loaded, Error> 
             },
         };
         digests.insert(key.to_owned(), digest);
-        taskset(rows, split, config)
+        taskset(rows, split, table)
     };
     let train = load_split("tasks", table.tasks.as_deref(), Split::Train)?;
     let eval = load_split("eval_tasks", table.eval_tasks.as_deref(), Split::Eval)?;
@@ -109,11 +109,11 @@ pub fn load(config: &EnvConfig, context: &Context<'_>) -> Result<Loaded, Error> 
     Ok(Loaded { environment: inner.clone(), max_reward, digests, inner })
 }
 
-fn taskset(rows: Vec<Row>, split: Split, config: &EnvConfig) -> Result<Taskset, Error> {
-    let ids = ids(&rows, split, &config.0);
+fn taskset(rows: Vec<Row>, split: Split, table: &Table) -> Result<Taskset, Error> {
+    let ids = ids(&rows, split, table);
     let (mut taskset, mut bad) = (Taskset::default(), Vec::new());
     for (row, id) in rows.into_iter().zip(ids) {
-        match task(&row, id, config) {
+        match task(&row, id, table) {
             Ok(task) => {
                 taskset.tasks.push(task);
                 taskset.places.push(row.place);
@@ -125,7 +125,7 @@ fn taskset(rows: Vec<Row>, split: Split, config: &EnvConfig) -> Result<Taskset, 
     match bad.first() {
         None => {}
         Some((place, cause)) if good == 0 => return Err(Error::at(place, cause)),
-        Some((place, cause)) if config.0.skip_bad_rows == Some(true) => {
+        Some((place, cause)) if table.skip_bad_rows == Some(true) => {
             tracing::warn!("left out {count} of {} rows; the first is {place}: {cause}", count + good);
         }
         Some((place, cause)) => {
@@ -136,11 +136,11 @@ fn taskset(rows: Vec<Row>, split: Split, config: &EnvConfig) -> Result<Taskset, 
     Ok(taskset)
 }
 
-fn task(row: &Row, id: String, config: &EnvConfig) -> Result<Task, String> {
-    let (table, domain) = (&config.0, config.0.kind.domain());
+fn task(row: &Row, id: String, table: &Table) -> Result<Task, String> {
+    let domain = table.kind.domain();
     let columns = table.kind.columns(row, table)?;
     let question = domain.question(row, &columns, table)?;
-    if config.has_reward(RewardKind::Correct) {
+    if table.has_reward(RewardKind::Correct) {
         domain.check_gold(row, &columns, table)?;
     }
     Ok(Task { id, prompt: columns::frame(question, &row.columns, table), columns })

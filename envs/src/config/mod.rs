@@ -48,6 +48,12 @@ pub(crate) struct Table {
     pub reward: Vec<Reward>,
 }
 
+impl Table {
+    pub fn has_reward(&self, kind: RewardKind) -> bool {
+        self.reward.iter().any(|reward| reward.kind == kind)
+    }
+}
+
 fn only_correct() -> Vec<Reward> {
     vec![Reward::correct()]
 }
@@ -146,10 +152,6 @@ impl EnvConfig {
         self.check_columns()
     }
 
-    pub(crate) fn has_reward(&self, kind: RewardKind) -> bool {
-        self.0.reward.iter().any(|reward| reward.kind == kind)
-    }
-
     /// A generator's keys may stay beside a file: `--set` can replace `tasks`, but cannot remove a key.
     fn check_sources(&self) -> Result<(), Invalid> {
         let table = &self.0;
@@ -190,7 +192,7 @@ impl EnvConfig {
             let key = format!("columns.{name}");
             require(!source.trim().is_empty(), &key, "must name a column of the file")?;
             // A Python reward may ask for any keyword, so with one there is no telling a typo.
-            let is_read = known.contains(&name.as_str()) || self.has_reward(RewardKind::Python);
+            let is_read = known.contains(&name.as_str()) || self.0.has_reward(RewardKind::Python);
             let (hint, all) = (suggest(name, known.iter().copied()), list(&known));
             require(
                 is_read,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use csv::StringRecord;
 
-use super::{Columns, Place, Row, same_name};
+use super::{Columns, Notation, Place, Row, same_name};
 use crate::error::{Error, quote};
 
 /// How far down a header is looked for, below titles and notes.
@@ -33,6 +33,12 @@ pub(super) fn rows(file: &Arc<str>, text: &str, expected: &[&str]) -> Result<Vec
     }
     let width = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
 
+    let notation = match separator {
+        b';' => Notation::DecimalComma,
+        // Among answers in LaTeX, `1,2` is a list and `(7)` is seven.
+        _ if text.contains("\\frac") || text.contains("\\sqrt") || text.contains("\\boxed") => Notation::Verbatim,
+        _ => Notation::Spreadsheet,
+    };
     let mut rows = Vec::new();
     // Files joined with `cat` repeat their header.
     for (place, record) in records.filter(|(_, record)| !record.iter().map(str::trim).eq(names.iter().copied())) {
@@ -48,7 +54,7 @@ pub(super) fn rows(file: &Arc<str>, text: &str, expected: &[&str]) -> Result<Vec
         let cells = record.iter().chain(std::iter::repeat(""));
         let named = names.iter().zip(cells).filter(|(name, _)| !name.is_empty());
         let columns: Columns = named.map(|(name, cell)| ((*name).to_owned(), trim(cell).into())).collect();
-        rows.push(Row { place, columns, decimal_comma: separator == b';' });
+        rows.push(Row { place, columns, notation });
     }
     Ok(rows)
 }

@@ -22,8 +22,18 @@ pub(crate) type Columns = Map<String, Value>;
 pub(crate) struct Row {
     pub place: Place,
     pub columns: Columns,
-    /// The row comes from a table separated by semicolons, which spreadsheets write where `1,5` is one and a half.
-    pub decimal_comma: bool,
+    pub notation: Notation,
+}
+
+/// How the numbers in a row's text may have been written, from the least doubtful way to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Notation {
+    /// As their author typed them.
+    Verbatim,
+    /// As a spreadsheet shows them, in some locale.
+    Spreadsheet,
+    /// As a spreadsheet that separates with semicolons shows them, which it does where `1,500` is one and a half.
+    DecimalComma,
 }
 
 /// Where a user finds a row.
@@ -52,7 +62,7 @@ impl fmt::Display for Place {
 
 impl Row {
     pub fn new(place: Place, columns: Columns) -> Self {
-        Self { place, columns, decimal_comma: false }
+        Self { place, columns, notation: Notation::Verbatim }
     }
 }
 
@@ -141,11 +151,15 @@ fn not_tasks(bytes: &[u8]) -> Option<&'static str> {
 fn decode(name: &Arc<str>, bytes: &[u8]) -> Result<String, Error> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    match text.find(if malformed { '\u{fffd}' } else { '\0' }) {
-        Some(at) => Err(Error::at(
-            Place::line(name, 1 + text[..at].matches('\n').count()),
-            "the text is not UTF-8; save the file as UTF-8 (in a spreadsheet, as \"CSV UTF-8\")",
-        )),
+    let (culprit, cause) = match malformed {
+        true => ('\u{fffd}', "the text is not UTF-8; save the file as UTF-8 (in a spreadsheet, as \"CSV UTF-8\")"),
+        false => ('\0', "a NUL character; remove it, or if the file is UTF-16, save it as UTF-8"),
+    };
+    match text.find(culprit) {
+        Some(at) => Err(Error::at(Place::line(name, 1 + text[..at].matches('\n').count()), cause)),
+        None if text.starts_with("```") => {
+            Err(Error::at(Place::line(name, 1), "a Markdown fence; remove the ``` lines around the rows"))
+        }
         None => Ok(text),
     }
 }

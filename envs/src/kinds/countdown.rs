@@ -95,6 +95,7 @@ fn puzzle(columns: &Columns) -> Result<(Vec<i64>, i64), String> {
             .ok_or_else(|| format!("`{name}` takes whole numbers, not {}", quote(&text)))
     };
     match (integers(NUMBERS.name)?, integers(TARGET.name)?.as_slice()) {
+        (numbers, _) if numbers.iter().any(|&number| number < 0) => Err("`numbers` must not be negative".to_owned()),
         (numbers, &[target]) => Ok((numbers, target)),
         _ => Err(format!("`target` must be one number, not {}", columns.get(TARGET.name).unwrap_or(&Value::Null))),
     }
@@ -122,8 +123,7 @@ fn solve(numbers: &[i64], target: i64) -> Option<String> {
     let values: Vec<Fraction> = numbers.iter().map(|&number| (number.into(), 1)).collect();
     let mut moves = Vec::new();
     search(&values, (target.into(), 1), &mut HashSet::new(), &mut moves).then_some(())?;
-    let mut terms: Vec<String> =
-        numbers.iter().map(|n| if *n < 0 { format!("({n})") } else { n.to_string() }).collect();
+    let mut terms: Vec<String> = numbers.iter().map(i64::to_string).collect();
     for (left, operator, right) in moves.into_iter().rev() {
         let term = format!("{} {operator} {}", terms[left], terms[right]);
         terms = replace_pair(&terms, left, right, if terms.len() > 2 { format!("({term})") } else { term });

@@ -1,13 +1,16 @@
 //! The `math` environment: a question with one final answer.
 
-use rlvr_verifiers::{MathVerifier, Verifier};
+use std::sync::LazyLock;
+
+use regex::RegexSet;
+use rlvr_verifiers::{Attempt, MathVerifier, Subject, Verdict, Verifier};
 use serde_json::Value;
 
 use super::{Domain, stated};
 use crate::columns::Field;
 use crate::config::Table;
 use crate::error::{Error, quote};
-use crate::files::{Columns, Row};
+use crate::files::{Columns, Notation, Row};
 use crate::load::Context;
 
 /// A worked solution comes last: its final answer is the gold only where the row states none.
@@ -40,7 +43,7 @@ impl Domain for Math {
             Value::Object(_) => {
                 Err("the answer is an object; point inside it, as in columns = { answer = \"answer.value\" }".into())
             }
-            Value::String(text) => check_cell(text.trim(), row.decimal_comma),
+            Value::String(text) => check_cell(text.trim(), row.notation),
             _ => Ok(()),
         }
     }
@@ -50,7 +53,13 @@ impl Domain for Math {
     }
 
     fn oracle(&self, columns: &Columns, table: &Table) -> Result<Option<String>, String> {
-        verifier(table).oracle(columns).map(Some).ok_or_else(|| "no final answer can be read from the gold".to_owned())
+        verifier(table).oracle(columns).map(Some).ok_or_else(|| {
+            // Any attempt brings out the verifier's own account of what is wrong with the gold.
+            match verifier(table).verify(Subject { prompt: &[], columns }, &[Attempt::default()]).pop() {
+                Some(Verdict::Ungradable { reason }) => reason,
+                _ => "no final answer can be read from the gold".to_owned(),
+            }
+        })
     }
 
     fn cheats(&self, columns: &Columns, table: &Table) -> Vec<(String, String)> {
@@ -68,19 +77,42 @@ impl Domain for Math {
     }
 }
 
-/// Refuses what a spreadsheet leaves in a cell that would grade as some other answer than the one that was meant.
-fn check_cell(text: &str, decimal_comma: bool) -> Result<(), String> {
-    const FORMULA_ERRORS: [&str; 7] = ["#N/A", "#VALUE!", "#DIV/0!", "#REF!", "#NAME?", "#NUM!", "#NULL!"];
-    if FORMULA_ERRORS.contains(&text) {
-        return Err(format!("the answer is the spreadsheet error {text}; mend the cell, or remove the row"));
+/// What an export leaves in a cell that would grade as some other answer than the one that was meant: where it can
+/// occur, its pattern, and the advice.
+const DAMAGE: [(Notation, &str, &str); 6] = [
+    (
+        Notation::Verbatim,
+        r"^(#(N/A|VALUE!|DIV/0!|REF!|NAME\?|NUM!|NULL!)|NaN|nan|<NA>|[Nn]/[Aa]|NULL)$",
+        "stands for a missing value; fill it in, or remove the row",
+    ),
+    (
+        Notation::Spreadsheet,
+        r"^[-−+]?([\d.\x{a0}\x{202f} ']*\d,(\d{1,2}|\d{4,})|(0|\d{4,}|\d+\.[\d.]+),\d{3})\s?[%€]?$",
+        "may have a decimal comma; write a decimal with a point, and a list with a space after each comma",
+    ),
+    (
+        Notation::DecimalComma,
+        r"^[-−+]?[1-9]\d{0,2}(,\d{3}|(\.\d{3})+)$",
+        "may be thousands or a decimal, in a file separated by semicolons; save it with commas and decimal points",
+    ),
+    (Notation::Spreadsheet, r"^(\(\$?\d[\d.]*\)|\d[\d,.]*-)$", "may be a negative number; put the minus sign in front"),
+    (
+        Notation::Spreadsheet,
+        r"^\d{1,2}-(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)$",
+        "looks like a fraction that a spreadsheet turned into a date; format the column as text",
+    ),
+    (
+        Notation::Spreadsheet,
+        r"^-?\d\.\d{5}E\+(1[1-9]|[2-9]\d)$",
+        "looks like a long number that a spreadsheet rounded; format the column as text",
+    ),
+];
+
+fn check_cell(text: &str, notation: Notation) -> Result<(), String> {
+    static PATTERNS: LazyLock<RegexSet> =
+        LazyLock::new(|| RegexSet::new(DAMAGE.map(|(_, pattern, _)| pattern)).expect("the patterns are valid"));
+    match PATTERNS.matches(text).iter().map(|index| DAMAGE[index]).find(|(from, ..)| notation >= *from) {
+        Some((_, _, advice)) => Err(format!("the answer {} {advice}", quote(text))),
+        None => Ok(()),
     }
-    let is_number = text.chars().all(|c| c.is_ascii_digit() || "-−+.,%\u{a0}\u{202f}".contains(c));
-    if decimal_comma && is_number && text.matches(',').count() == 1 {
-        return Err(format!(
-            "the answer {} may have a decimal comma, as the file is separated by semicolons; write a decimal with a \
-             point, thousands with no separator, and a list with a space after each comma",
-            quote(text)
-        ));
-    }
-    Ok(())
 }
