@@ -92,9 +92,9 @@ pub(crate) fn apply_mapping(row: &Columns, table: &Table) -> Result<Columns, Str
 pub(crate) fn conversation(question: &Value) -> Result<Vec<Message>, String> {
     let mut messages = match question {
         Value::String(text) if looks_like_messages(text) => {
-            let items: Vec<Value> = serde_json::from_str(text).map_err(|_| {
-                "the question is a list of messages printed as text; write it with `json.dumps`, or use JSONL or Parquet"
-            })?;
+            let items: Vec<Value> = serde_json::from_str(text).map_err(
+                |_| "the question is a list of messages printed as text; write it with `json.dumps`, or use JSONL",
+            )?;
             items.iter().map(message).collect::<Result<_, _>>()?
         }
         Value::String(text) => vec![Message::new("user", text)],

@@ -110,7 +110,7 @@ fn syntax_error(file: &Arc<str>, text: &str, start_line: usize, error: &serde_js
     let rest = line.get(error.column().saturating_sub(1)..).unwrap_or_default();
     let cause = cause(error);
     let advice = if unclosed || error.is_eof() || cause.starts_with("control character") {
-        "a row or text is not closed; see that the file is whole, and write a line break in a text as \\n and a tab as \\t"
+        "a row or text is not closed; is the file whole? In a text, write a line break as \\n and a tab as \\t"
     } else if rest.starts_with("NaN") || rest.starts_with("Infinity") {
         "JSON has no NaN or Infinity; write null"
     } else if rest.starts_with('\'') || ["True", "False", "None"].iter().any(|word| rest.starts_with(word)) {

@@ -187,7 +187,11 @@ fn parquet_keeps_nesting_text_and_floats() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
     fn what_a_csv_writer_wrote_is_read_back(
@@ -204,7 +208,8 @@ proptest! {
     #[test]
     fn a_damaged_file_loads_or_is_named(which in 0..3_usize, at: prop::sample::Index, byte: u8, cut: bool) {
         let json = format!("[{FIRST},\n{SECOND}]");
-        let (name, mut bytes) = [("a.csv", CSV.into()), ("a.json", json.into()), ("a.parquet", parquet_in_verls_layout())][which].clone();
+        let files = [("a.csv", CSV.into()), ("a.json", json.into()), ("a.parquet", parquet_in_verls_layout())];
+        let (name, mut bytes) = files[which].clone();
         let at = at.index(bytes.len());
         if cut { bytes.truncate(at) } else { bytes[at] = byte }
         match tasks_of(name, &bytes, MATH) {
