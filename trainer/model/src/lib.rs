@@ -1,1 +1,32 @@
-//! A Llama-family decoder with an explicit backward pass.
+//! A Llama-family decoder with an explicit backward pass, its sampler, and its chat format.
+//!
+//! It knows nothing of rewards, tasks or run folders.
+
+mod architecture;
+mod backprop;
+mod chat;
+mod decoder;
+mod draw;
+mod error;
+mod folder;
+mod lora;
+mod model;
+mod ops;
+mod random;
+mod sampler;
+mod store;
+#[cfg(test)]
+mod tests;
+
+pub use architecture::Architecture;
+pub use backprop::{Pass, Sequence};
+pub use chat::Chat;
+pub use draw::Sampling;
+pub use error::{Error, Result};
+pub use folder::Folder;
+pub use lora::{Lora, Target};
+pub use model::{Gradients, Model, Precision, Settings};
+pub use ops::Kernels;
+pub use random::{random, uniform};
+pub use sampler::{Pick, Request, Sampler, Slot};
+pub use store::{Saved, read_tensors, write_tensors};

@@ -1,0 +1,246 @@
+//! The one set of weights that serves sampling and training, and its gradients.
+
+use std::collections::HashMap;
+
+use candle_core::{DType, Tensor};
+use serde::{Deserialize, Serialize};
+
+use crate::ops::{Host, Ops, Weight};
+use crate::{Architecture, Error, Folder, Kernels, Lora, Result, Target, read_tensors};
+
+/// An index into the model's parameters.
+pub(crate) type Id = usize;
+
+#[derive(Clone)]
+struct Parameter {
+    /// As in a transformers checkpoint, or for an adapter a PEFT one.
+    name: String,
+    weight: Weight,
+    trainable: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Linear {
+    pub weight: Id,
+    /// A and B.
+    pub adapter: Option<[Id; 2]>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Block {
+    pub attention_norm: Id,
+    pub mlp_norm: Id,
+    /// Indexed by `Target`.
+    pub linears: Vec<Linear>,
+}
+
+/// A clone shares every weight, and keeps its values when the original is updated.
+#[derive(Clone)]
+pub struct Model {
+    pub(crate) folder: Folder,
+    pub(crate) lora: Option<Lora>,
+    pub(crate) ops: &'static dyn Ops,
+    parameters: Vec<Parameter>,
+    pub(crate) embedding: Id,
+    pub(crate) blocks: Vec<Block>,
+    pub(crate) final_norm: Id,
+    pub(crate) head: Id,
+}
+
+/// The type that frozen matrices are held in. Sums are f32 either way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Precision {
+    /// bf16 where the checkpoint is, and otherwise f32, so that no weight is rounded.
+    #[default]
+    Auto,
+    #[serde(alias = "float32")]
+    F32,
+    #[serde(alias = "bfloat16")]
+    Bf16,
+}
+
+/// How to load a model.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Settings<'a> {
+    /// A new, trainable adapter, which `seed` initialises.
+    pub lora: Option<&'a Lora>,
+    pub seed: u64,
+    /// Whether the checkpoint's own weights are trainable.
+    pub train_base: bool,
+    pub frozen: Precision,
+    pub kernels: Kernels,
+}
+
+/// Turns a checkpoint's tensors into parameters, one by one.
+struct Loader<'a> {
+    folder: &'a Folder,
+    ops: &'static dyn Ops,
+    tensors: HashMap<String, Tensor>,
+    settings: Settings<'a>,
+    parameters: Vec<Parameter>,
+}
+
+impl Loader<'_> {
+    fn take(&mut self, module: &str, shape: &[usize]) -> Result<Id> {
+        let name = format!("{module}.weight");
+        let tensor =
+            take_tensor(&mut self.tensors, &name, shape).map_err(|cause| Error::input(self.folder.path(), cause))?;
+        self.add(name, tensor, self.settings.train_base)
+    }
+
+    fn add(&mut self, name: String, tensor: Tensor, trainable: bool) -> Result<Id> {
+        let tensor = match self.settings.frozen {
+            // bf16 would round small updates away.
+            _ if trainable => tensor.to_dtype(DType::F32)?,
+            Precision::Auto => tensor,
+            Precision::F32 => tensor.to_dtype(DType::F32)?,
+            Precision::Bf16 => tensor.to_dtype(DType::BF16)?,
+        };
+        self.parameters.push(Parameter { name, weight: self.ops.weight(tensor)?, trainable });
+        Ok(self.parameters.len() - 1)
+    }
+
+    fn block(&mut self, layer: usize) -> Result<Block> {
+        let Settings { lora, seed, .. } = self.settings;
+        let architecture = self.folder.architecture();
+        let mut linears = Vec::new();
+        for target in Target::ALL {
+            let (module, shape) = target.module(architecture);
+            let module = format!("model.layers.{layer}.{module}");
+            let mut linear = Linear { weight: self.take(&module, &shape)?, adapter: None };
+            if let Some(lora) = lora.filter(|lora| lora.targets.contains(&target)) {
+                let [a, b] = lora.initial(shape, seed, layer, target)?;
+                let name = |half| format!("base_model.model.{module}.lora_{half}.weight");
+                linear.adapter = Some([self.add(name('A'), a, true)?, self.add(name('B'), b, true)?]);
+            }
+            linears.push(linear);
+        }
+        Ok(Block {
+            attention_norm: self.take(&format!("model.layers.{layer}.input_layernorm"), &[architecture.hidden])?,
+            mlp_norm: self.take(&format!("model.layers.{layer}.post_attention_layernorm"), &[architecture.hidden])?,
+            linears,
+        })
+    }
+
+    /// Older checkpoints also store what follows from the config: rotary frequencies, and a copy of a tied head.
+    fn drop_redundant(&mut self) -> Result<()> {
+        self.tensors.retain(|name, _| !name.ends_with("rotary_emb.inv_freq"));
+        if self.folder.architecture().tied
+            && let Some(head) = self.tensors.remove("lm_head.weight")
+        {
+            let embedding = self.tensors.entry("model.embed_tokens.weight".to_owned()).or_insert(head.clone());
+            if head.shape() != embedding.shape() || head.ne(&*embedding)?.max_all()?.to_scalar::<u8>()? != 0 {
+                let cause = "`tie_word_embeddings` is true, but lm_head.weight differs from the embedding";
+                return Err(Error::input(self.folder.path(), cause));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Removes a tensor that must have the given shape and a floating-point type.
+pub(crate) fn take_tensor(
+    tensors: &mut HashMap<String, Tensor>,
+    name: &str,
+    shape: &[usize],
+) -> std::result::Result<Tensor, String> {
+    let tensor = tensors.remove(name).ok_or_else(|| format!("the tensor {name} is missing"))?;
+    if tensor.dims() != shape {
+        return Err(format!("the tensor {name} has shape {:?}, but this model needs {shape:?}", tensor.dims()));
+    }
+    if ![DType::BF16, DType::F16, DType::F32].contains(&tensor.dtype()) {
+        return Err(format!("the tensor {name} is {:?}; only bf16, f16 and f32 are supported", tensor.dtype()));
+    }
+    Ok(tensor)
+}
+
+/// A tensor that nothing used means that the model would run without a part of itself.
+pub(crate) fn refuse_leftovers(tensors: &HashMap<String, Tensor>) -> std::result::Result<(), String> {
+    tensors.keys().min().map_or(Ok(()), |name| Err(format!("the tensor {name} is not supported")))
+}
+
+impl Model {
+    pub fn load(folder: &Folder, settings: Settings<'_>) -> Result<Self> {
+        let mut tensors = HashMap::new();
+        for file in folder.weight_files()? {
+            tensors.extend(read_tensors(&folder.path().join(file))?);
+        }
+        let (ops, lora) = (settings.kernels.ops(), settings.lora);
+        let mut loader = Loader { folder, ops, tensors, settings, parameters: Vec::new() };
+        loader.drop_redundant()?;
+
+        let Architecture { vocab, hidden, layers, tied, .. } = *folder.architecture();
+        let embedding = loader.take("model.embed_tokens", &[vocab, hidden])?;
+        let blocks = (0..layers).map(|layer| loader.block(layer)).collect::<Result<_>>()?;
+        let final_norm = loader.take("model.norm", &[hidden])?;
+        let head = if tied { embedding } else { loader.take("lm_head", &[vocab, hidden])? };
+        refuse_leftovers(&loader.tensors).map_err(|cause| Error::input(folder.path(), cause))?;
+        let parameters = loader.parameters;
+        Ok(Self { folder: folder.clone(), lora: lora.cloned(), ops, parameters, embedding, blocks, final_norm, head })
+    }
+
+    pub fn architecture(&self) -> &Architecture {
+        self.folder.architecture()
+    }
+
+    pub(crate) fn weight(&self, id: Id) -> &Weight {
+        &self.parameters[id].weight
+    }
+
+    /// The names and f32 values of the trainable weights, in a fixed order.
+    pub fn trainable(&self) -> impl Iterator<Item = (&str, &Tensor)> {
+        self.parameters.iter().filter(|p| p.trainable).map(|p| (p.name.as_str(), &p.weight.tensor))
+    }
+
+    /// Replaces each trainable weight, in the order of `trainable`, by what `change` makes of it.
+    pub fn update(&mut self, mut change: impl FnMut(&str, &Tensor) -> Result<Tensor>) -> Result<()> {
+        for Parameter { name, weight, .. } in self.parameters.iter_mut().filter(|p| p.trainable) {
+            *weight = self.ops.weight(change(name, &weight.tensor)?.to_dtype(DType::F32)?.contiguous()?)?;
+        }
+        Ok(())
+    }
+
+    /// Feeds `sink` the name, a zero byte and the little-endian values of each trainable weight, sorted by name.
+    pub fn trainable_bytes(&self, mut sink: impl FnMut(&[u8])) -> Result<()> {
+        let mut sorted: Vec<_> = self.trainable().collect();
+        sorted.sort_unstable_by_key(|&(name, _)| name);
+        for (name, tensor) in sorted {
+            sink(name.as_bytes());
+            sink(&[0]);
+            for values in Host::of(tensor).floats()?.chunks(1 << 14) {
+                sink(values.iter().map(|value| value.to_le_bytes()).collect::<Vec<_>>().as_flattened());
+            }
+        }
+        Ok(())
+    }
+
+    /// The bytes of the frozen and of the trainable weights, each counted once.
+    pub fn bytes(&self) -> (usize, usize) {
+        let bytes = |trainable| {
+            let tensors = self.parameters.iter().filter(|p| p.trainable == trainable).map(|p| &p.weight.tensor);
+            tensors.map(|tensor| tensor.elem_count() * tensor.dtype().size_in_bytes()).sum()
+        };
+        (bytes(false), bytes(true))
+    }
+
+    pub fn zero_gradients(&self) -> Result<Gradients> {
+        let zeros = self.parameters.iter().map(|p| p.trainable.then(|| p.weight.tensor.zeros_like()).transpose());
+        Ok(Gradients(zeros.collect::<candle_core::Result<_>>()?))
+    }
+}
+
+/// A sum of gradients for each trainable weight.
+pub struct Gradients(Vec<Option<Tensor>>);
+
+impl Gradients {
+    /// `None` for a frozen weight.
+    pub(crate) fn of(&mut self, id: Id) -> Option<&mut Tensor> {
+        self.0[id].as_mut()
+    }
+
+    /// In the order of `Model::trainable`.
+    pub fn into_tensors(self) -> Vec<Tensor> {
+        self.0.into_iter().flatten().collect()
+    }
+}

@@ -1,0 +1,121 @@
+//! The operations that the decoder is written in, each with its gradient.
+//!
+//! The portable form is plain candle ops: it is the reference, and runs on any device. The tuned form is for the
+//! CPU. There, every row of a result is independent of the other rows, the thread count and the SIMD width.
+//!
+//! Activations are contiguous f32 matrices with one row per token.
+
+mod portable;
+#[cfg(test)]
+mod tests;
+mod tuned;
+
+use std::sync::Arc;
+
+use candle_core::{Result, Tensor};
+use serde::{Deserialize, Serialize};
+
+use crate::architecture::Heads;
+pub(crate) use tuned::{Host, exp_sum};
+
+/// Which form of the operations computes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kernels {
+    #[default]
+    Tuned,
+    Portable,
+}
+
+impl Kernels {
+    pub(crate) fn ops(self) -> &'static dyn Ops {
+        match self {
+            Self::Tuned => &tuned::Tuned,
+            Self::Portable => &portable::Portable,
+        }
+    }
+
+    /// Names the code that runs on this machine, such as `tuned-avx2`.
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Tuned if tuned::has_avx2() => "tuned-avx2",
+            Self::Tuned => "tuned-generic",
+            Self::Portable => "portable",
+        }
+    }
+}
+
+/// A weight, ready for one form of the operations. A matrix is `[outputs, inputs]`, in f32 or, if frozen, bf16.
+#[derive(Clone)]
+pub(crate) struct Weight {
+    pub tensor: Tensor,
+    panels: Option<Arc<tuned::Panels>>,
+}
+
+/// The rows of a batch that continue one sequence of the cache.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Span {
+    pub slot: usize,
+    /// The slot of a shared opening that comes before this one. It is never in the same batch.
+    pub prefix: Option<usize>,
+    /// The position of the first row, counted from the start of the prefix.
+    pub position: usize,
+    pub rows: usize,
+}
+
+pub(crate) trait Ops: Sync {
+    fn weight(&self, tensor: Tensor) -> Result<Weight>;
+
+    /// The sum of `x · wᵀ` over the terms.
+    fn linear(&self, terms: &[(&Tensor, &Weight)]) -> Result<Tensor>;
+
+    /// The sum of `dy · w` over the terms.
+    fn linear_back(&self, terms: &[(&Tensor, &Weight)]) -> Result<Tensor>;
+
+    /// `gradient += dyᵀ · x`
+    fn add_outer(&self, gradient: &mut Tensor, dy: &Tensor, x: &Tensor) -> Result<()>;
+
+    fn rms_norm(&self, x: &Tensor, gain: &Tensor, eps: f32) -> Result<Tensor>;
+
+    /// The gradient by `x`.
+    fn rms_norm_back(&self, x: &Tensor, gain: &Tensor, eps: f32, dy: &Tensor) -> Result<Tensor>;
+
+    /// `silu(gate) * up`
+    fn swiglu(&self, gate: &Tensor, up: &Tensor) -> Result<Tensor>;
+
+    /// The gradients by `gate` and by `up`.
+    fn swiglu_back(&self, gate: &Tensor, up: &Tensor, dy: &Tensor) -> Result<[Tensor; 2]>;
+
+    /// Turns every head of each row by that row's angles, `[rows, head size / 2]`. Negating `sin` gives the gradient.
+    fn rotate(&self, x: &Tensor, cos: &Tensor, sin: &Tensor) -> Result<Tensor>;
+
+    /// `log_softmax(logits / temperature)`
+    fn log_softmax(&self, logits: &Tensor, temperature: f32) -> Result<Tensor>;
+
+    /// The entropy of each row of log-probs.
+    fn entropy(&self, log_probs: &Tensor) -> Result<Vec<f32>>;
+
+    /// `slope * (one_hot(token) - exp(log_probs))` for each row: the gradient of its token's log-prob.
+    fn log_softmax_back(&self, log_probs: &Tensor, tokens: &[u32], slopes: &[f32]) -> Result<Tensor>;
+
+    fn cache(&self, heads: Heads) -> Box<dyn Cache>;
+}
+
+/// The keys and values of many sequences, and causal attention over them.
+pub(crate) trait Cache: Send {
+    /// Appends `k` and `v` to the spans' slots. Each row of `q` then attends to its prefix and its own slot.
+    fn attend(&mut self, layer: usize, spans: &[Span], qkv: [&Tensor; 3]) -> Result<Tensor>;
+
+    /// The gradients by `q`, `k` and `v`, for spans that each cover their whole slot.
+    ///
+    /// The gradient of a prefix's keys and values is added up here, and is returned with the prefix's own span,
+    /// which therefore goes last.
+    fn attend_back(&mut self, layer: usize, spans: &[Span], q: &Tensor, dy: &Tensor) -> Result<[Tensor; 3]>;
+
+    fn release(&mut self, slot: usize);
+}
+
+/// Each span with the index of its first row in the batch.
+fn with_offsets(spans: &[Span]) -> impl Iterator<Item = (usize, Span)> {
+    spans.iter().scan(0, |next, &span| Some((std::mem::replace(next, *next + span.rows), span)))
+}

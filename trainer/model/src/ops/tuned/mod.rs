@@ -1,0 +1,148 @@
+//! Every operation for the CPU: checks shapes, and hands slices to the kernels.
+
+mod attention;
+mod host;
+mod matmul;
+mod rows;
+mod simd;
+
+use std::sync::Arc;
+
+use candle_core::{DType, Result, Tensor, bail};
+use rayon::prelude::*;
+
+use super::{Cache, Ops, Weight};
+use crate::architecture::Heads;
+pub(crate) use host::Host;
+use host::{matrix, modify};
+pub(super) use matmul::Panels;
+pub(crate) use rows::exp_sum;
+use simd::Strided;
+pub(super) use simd::has_avx2;
+
+/// Fewer elements than this are not worth another thread.
+const MIN_ELEMENTS: usize = 1 << 14;
+
+pub(super) struct Tuned;
+
+/// A result shaped like the first input, whose every row `op` makes from that row of each input.
+fn map_rows<const N: usize>(
+    inputs: [&Tensor; N],
+    op: impl Fn(&mut [f32], [&[f32]; N], usize) + Sync,
+) -> Result<Tensor> {
+    let (rows, columns) = inputs[0].dims2()?;
+    let hosts = inputs.map(Host::of);
+    let mut slices = [&[][..]; N];
+    for (slice, host) in slices.iter_mut().zip(&hosts) {
+        *slice = host.floats()?;
+    }
+    let widths = slices.map(|slice| slice.len() / rows);
+    let mut out = vec![0.0; rows * columns];
+    out.par_chunks_mut(columns).enumerate().with_min_len(MIN_ELEMENTS.div_ceil(columns)).for_each(|(row, out)| {
+        op(out, std::array::from_fn(|i| &slices[i][row * widths[i]..][..widths[i]]), row);
+    });
+    matrix(out, columns)
+}
+
+/// The rows and columns of a sum of products whose inner dimension is `inner` of each weight.
+fn product_shape(terms: &[(&Tensor, &Weight)], inner: usize) -> Result<(usize, usize)> {
+    let Some((x, weight)) = terms.first() else { bail!("a product needs a term") };
+    let (rows, columns) = (x.dim(0)?, weight.tensor.dim(1 - inner)?);
+    for (x, Weight { tensor, .. }) in terms {
+        if x.dims2()? != (rows, tensor.dim(inner)?) || tensor.dim(1 - inner)? != columns {
+            bail!("cannot multiply {:?} and {:?} into [{rows}, {columns}]", x.shape(), tensor.shape());
+        }
+    }
+    Ok((rows, columns))
+}
+
+impl Ops for Tuned {
+    fn weight(&self, tensor: Tensor) -> Result<Weight> {
+        let &[_, inputs] = tensor.dims() else {
+            return Ok(Weight { tensor: tensor.to_dtype(DType::F32)?, panels: None });
+        };
+        let tensor = if tensor.dtype() == DType::BF16 { tensor } else { tensor.to_dtype(DType::F32)? };
+        let panels = Panels::pack(Host::of(&tensor).values()?, inputs);
+        Ok(Weight { tensor, panels: Some(Arc::new(panels)) })
+    }
+
+    fn linear(&self, terms: &[(&Tensor, &Weight)]) -> Result<Tensor> {
+        let (rows, columns) = product_shape(terms, 1)?;
+        let hosts: Vec<Host> = terms.iter().map(|(x, _)| Host::of(x)).collect();
+        let mut operands = Vec::with_capacity(terms.len());
+        for (x, (_, weight)) in hosts.iter().zip(terms) {
+            let Some(panels) = weight.panels.as_deref() else { bail!("the weight is not packed") };
+            operands.push((x.floats()?, panels, weight.tensor.dim(1)?));
+        }
+        let mut out = vec![0.0; rows * columns];
+        matmul::add_packed(&mut out, columns, &operands);
+        matrix(out, columns)
+    }
+
+    fn linear_back(&self, terms: &[(&Tensor, &Weight)]) -> Result<Tensor> {
+        let (rows, columns) = product_shape(terms, 0)?;
+        let hosts: Vec<_> = terms.iter().map(|(dy, weight)| (Host::of(dy), Host::of(&weight.tensor))).collect();
+        let mut operands = Vec::with_capacity(terms.len());
+        for (dy, weight) in &hosts {
+            let depth = dy.floats()?.len() / rows;
+            operands.push((Strided::rows(dy.floats()?, depth), weight.values()?, depth));
+        }
+        let mut out = vec![0.0; rows * columns];
+        matmul::add_row_major(&mut out, columns, &operands);
+        matrix(out, columns)
+    }
+
+    fn add_outer(&self, gradient: &mut Tensor, dy: &Tensor, x: &Tensor) -> Result<()> {
+        let ((outputs, inputs), rows) = (gradient.dims2()?, x.dim(0)?);
+        if dy.dims2()? != (rows, outputs) || x.dim(1)? != inputs {
+            bail!("cannot add the product of {:?} and {:?} to {:?}", dy.shape(), x.shape(), gradient.shape());
+        }
+        let (dy, x) = (Host::of(dy), Host::of(x));
+        let term = (Strided::rows(dy.floats()?, outputs).transposed(), x.values()?, rows);
+        modify(gradient, |gradient| matmul::add_row_major(gradient, inputs, &[term]))
+    }
+
+    fn rms_norm(&self, x: &Tensor, gain: &Tensor, eps: f32) -> Result<Tensor> {
+        let gain = Host::of(gain);
+        let gain = gain.floats()?;
+        map_rows([x], |out, [x], _| rows::rms_norm(out, x, gain, eps))
+    }
+
+    fn rms_norm_back(&self, x: &Tensor, gain: &Tensor, eps: f32, dy: &Tensor) -> Result<Tensor> {
+        let gain = Host::of(gain);
+        let gain = gain.floats()?;
+        map_rows([x, dy], |dx, [x, dy], _| rows::rms_norm_back(dx, x, gain, eps, dy))
+    }
+
+    fn swiglu(&self, gate: &Tensor, up: &Tensor) -> Result<Tensor> {
+        map_rows([gate, up], |out, [gate, up], _| rows::silu_times(out, gate, up))
+    }
+
+    fn swiglu_back(&self, gate: &Tensor, up: &Tensor, dy: &Tensor) -> Result<[Tensor; 2]> {
+        let d_gate = map_rows([gate, up, dy], |out, [gate, up, dy], _| rows::swiglu_gate_back(out, gate, up, dy))?;
+        Ok([d_gate, self.swiglu(gate, dy)?])
+    }
+
+    fn rotate(&self, x: &Tensor, cos: &Tensor, sin: &Tensor) -> Result<Tensor> {
+        map_rows([x, cos, sin], |out, [x, cos, sin], _| rows::rotate(out, x, cos, sin))
+    }
+
+    fn log_softmax(&self, logits: &Tensor, temperature: f32) -> Result<Tensor> {
+        map_rows([logits], |out, [logits], _| rows::log_softmax(out, logits, temperature))
+    }
+
+    fn entropy(&self, log_probs: &Tensor) -> Result<Vec<f32>> {
+        Ok(Host::of(log_probs).floats()?.par_chunks(log_probs.dim(1)?).map(rows::entropy).collect())
+    }
+
+    fn log_softmax_back(&self, log_probs: &Tensor, tokens: &[u32], slopes: &[f32]) -> Result<Tensor> {
+        map_rows([log_probs], |out, [log_probs], row| {
+            rows::exp_times(out, log_probs, -slopes[row]);
+            out[tokens[row] as usize] += slopes[row];
+        })
+    }
+
+    fn cache(&self, heads: Heads) -> Box<dyn Cache> {
+        Box::new(attention::TunedCache::new(heads))
+    }
+}

@@ -1,0 +1,143 @@
+//! Trained weights on disk: a PEFT adapter, or a model folder for transformers.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use candle_core::{Device, Tensor};
+use serde_json::{Value, json};
+
+use crate::folder::read_json;
+use crate::model::{refuse_leftovers, take_tensor};
+use crate::{Error, Folder, Lora, Model, Result, Target};
+
+pub(crate) const ADAPTER_CONFIG: &str = "adapter_config.json";
+const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
+
+pub fn read_tensors(path: &Path) -> Result<HashMap<String, Tensor>> {
+    let bytes = fs::read(path).map_err(|error| Error::input(path, error))?;
+    (candle_core::safetensors::load_buffer(&bytes, &Device::Cpu))
+        .map_err(|error| Error::input(path, format!("not a whole safetensors file ({error})")))
+}
+
+pub fn write_tensors<'a>(path: &Path, tensors: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<()> {
+    // transformers 4 refuses a file without this note.
+    let metadata = HashMap::from([("format".to_owned(), "pt".to_owned())]);
+    safetensors::serialize_to_file(tensors, Some(metadata), path).map_err(|error| Error::write(path, error))
+}
+
+fn write_json(path: &Path, value: &Value) -> Result<()> {
+    fs::write(path, format!("{value:#}\n")).map_err(|error| Error::write(path, error))
+}
+
+/// A folder of trained weights. Opening it reads none of them.
+#[derive(Clone, Debug)]
+pub enum Saved {
+    Adapter { path: PathBuf, lora: Lora },
+    Full(Folder),
+}
+
+impl Saved {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = path.join(ADAPTER_CONFIG);
+        if file.exists() {
+            let lora = parse_adapter(&read_json(&file)?).map_err(|cause| Error::input(&file, cause))?;
+            Ok(Self::Adapter { path: path.to_owned(), lora })
+        } else if path.join(Folder::CONFIG).exists() {
+            Folder::open(path).map(Self::Full)
+        } else {
+            Err(Error::input(path, format!("not a checkpoint: no {ADAPTER_CONFIG} or {} is there", Folder::CONFIG)))
+        }
+    }
+
+    pub fn lora(&self) -> Option<&Lora> {
+        match self {
+            Self::Adapter { lora, .. } => Some(lora),
+            Self::Full(_) => None,
+        }
+    }
+}
+
+fn parse_adapter(config: &Value) -> std::result::Result<Lora, String> {
+    if config["peft_type"] != "LORA" {
+        return Err(format!("`peft_type` is {}, but only \"LORA\" is supported", config["peft_type"]));
+    }
+    // These change what the same tensors compute. Other variants bring tensors of their own, which are refused.
+    let variants = [
+        "use_rslora",
+        "use_dora",
+        "fan_in_fan_out",
+        "rank_pattern",
+        "alpha_pattern",
+        "layer_replication",
+        "alora_invocation_tokens",
+    ];
+    if let Some(name) = variants.iter().find(|name| ![Value::Null, json!(false), json!({})].contains(&config[name])) {
+        return Err(format!("`{name}` is {}, which is not supported", config[name]));
+    }
+    let modules = config["target_modules"].as_array().ok_or("`target_modules` must be a list of layer names")?;
+    let target =
+        |module: &Value| serde_json::from_value(module.as_str().and_then(|path| path.rsplit('.').next()).into());
+    let mut targets: Vec<Target> = modules
+        .iter()
+        .map(target)
+        .collect::<serde_json::Result<_>>()
+        .map_err(|error| format!("`target_modules`: {error}"))?;
+    targets.sort_unstable();
+    targets.dedup();
+    let rank = config["r"].as_u64().filter(|rank| (1..=1 << 16).contains(rank)).ok_or("`r` must be from 1 to 65536")?;
+    Ok(Lora {
+        rank: rank as usize,
+        alpha: config["lora_alpha"].as_f64().ok_or("`lora_alpha` must be a number")?,
+        targets,
+    })
+}
+
+impl Model {
+    /// Writes the trainable weights, in f32, into an existing folder. An adapter records `base` as its model's name.
+    pub fn save(&self, path: &Path, base: &str) -> Result<()> {
+        if let Some(lora) = &self.lora {
+            let alpha = if lora.alpha.fract() == 0.0 { json!(lora.alpha as u64) } else { json!(lora.alpha) };
+            let config = json!({
+                "peft_type": "LORA",
+                "task_type": "CAUSAL_LM",
+                "base_model_name_or_path": base,
+                "r": lora.rank,
+                "lora_alpha": alpha,
+                "lora_dropout": 0.0,
+                "bias": "none",
+                "target_modules": lora.targets,
+            });
+            write_json(&path.join(ADAPTER_CONFIG), &config)?;
+            return write_tensors(&path.join(ADAPTER_WEIGHTS), self.trainable());
+        }
+        for name in self.folder.small_files().filter(|&name| name != Folder::CONFIG) {
+            // Not `fs::copy`, which would bring along the read-only mode of a cached file.
+            let copy = fs::read(self.folder.path().join(name)).and_then(|bytes| fs::write(path.join(name), bytes));
+            copy.map_err(|error| Error::write(&path.join(name), error))?;
+        }
+        // transformers loads in the type that the config names, and bf16 would round the training away.
+        let mut config = self.folder.json(Folder::CONFIG)?;
+        config["dtype"] = json!("float32");
+        config["torch_dtype"] = json!("float32");
+        write_json(&path.join(Folder::CONFIG), &config)?;
+        write_tensors(&path.join(Folder::WEIGHTS), self.trainable())
+    }
+
+    /// Takes the trainable weights from what `save`, or PEFT, wrote for a model like this one.
+    pub fn restore(&mut self, saved: &Saved) -> Result<()> {
+        let (path, file) = match saved {
+            Saved::Adapter { path, .. } => (path.as_path(), ADAPTER_WEIGHTS),
+            Saved::Full(folder) => (folder.path(), Folder::WEIGHTS),
+        };
+        if saved.lora() != self.lora.as_ref() {
+            return Err(Error::input(path, "it was trained with other LoRA settings than this model's"));
+        }
+        let file = path.join(file);
+        let mut tensors = read_tensors(&file)?;
+        self.update(|name, old| {
+            take_tensor(&mut tensors, name, old.dims()).map_err(|cause| Error::input(&file, cause))
+        })?;
+        refuse_leftovers(&tensors).map_err(|cause| Error::input(&file, cause))
+    }
+}

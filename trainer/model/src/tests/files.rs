@@ -1,0 +1,92 @@
+//! Reading model folders and checkpoints, whole and damaged.
+
+use std::collections::HashMap;
+use std::fs;
+
+use serde_json::json;
+
+use super::*;
+use crate::{Saved, read_tensors, write_tensors};
+
+fn load(folder: &Path) -> crate::Result<Vec<u8>> {
+    Ok(bytes(&Model::load(&Folder::open(folder)?, settings(None, 0, Kernels::Tuned))?))
+}
+
+fn bytes(model: &Model) -> Vec<u8> {
+    let mut all = Vec::new();
+    model.trainable_bytes(|bytes| all.extend_from_slice(bytes)).unwrap();
+    all
+}
+
+fn edited(edit: impl FnOnce(&mut HashMap<String, Tensor>)) -> crate::Result<Vec<u8>> {
+    let folder = tiny_copy();
+    let file = folder.path().join(Folder::WEIGHTS);
+    let mut tensors = read_tensors(&file).unwrap();
+    edit(&mut tensors);
+    write_tensors(&file, tensors.iter().map(|(name, tensor)| (name.as_str(), tensor))).unwrap();
+    load(folder.path())
+}
+
+#[test]
+fn shards_load_like_one_file() {
+    let folder = tiny_copy();
+    let tensors = read_tensors(&folder.path().join(Folder::WEIGHTS)).unwrap();
+    fs::remove_file(folder.path().join(Folder::WEIGHTS)).unwrap();
+    let shard = |name: &str| if name.contains("mlp") { "a.safetensors" } else { "b.safetensors" };
+    for file in ["a.safetensors", "b.safetensors"] {
+        let part = tensors.iter().filter(|(name, _)| shard(name) == file).map(|(name, tensor)| (name.as_str(), tensor));
+        write_tensors(&folder.path().join(file), part).unwrap();
+    }
+    let map: HashMap<_, _> = tensors.keys().map(|name| (name, shard(name))).collect();
+    let index = folder.path().join(Folder::WEIGHTS_INDEX);
+    fs::write(&index, json!({"weight_map": map}).to_string()).unwrap();
+    assert_eq!(load(folder.path()).unwrap(), load(&tiny()).unwrap());
+
+    edit_json(&index, |index| index["weight_map"]["x"] = json!("../elsewhere"));
+    assert!(load(folder.path()).unwrap_err().to_string().contains("inside the folder"));
+}
+
+#[test]
+fn a_wrong_tensor_is_refused_by_name() {
+    for (name, tensor) in [
+        ("model.norm.weight", None),
+        ("model.norm.weight", Some(noise(0, &[41]))),
+        ("model.norm.weight", Some(Tensor::zeros(40, candle_core::DType::U8, &Device::Cpu).unwrap())),
+        ("model.layers.0.self_attn.q_proj.bias", Some(noise(0, &[40]))),
+        ("lm_head.weight", Some(noise(0, &[267, 40]))),
+    ] {
+        let result = edited(|tensors| {
+            tensors.remove(name);
+            tensors.extend(tensor.map(|tensor| (name.to_owned(), tensor)));
+        });
+        let message = result.unwrap_err().to_string();
+        assert!(message.contains(name), "{message}");
+    }
+}
+
+#[test]
+fn a_stored_copy_of_a_tied_head_is_accepted() {
+    let with_copy =
+        edited(|tensors| tensors.extend([("lm_head.weight".to_owned(), tensors["model.embed_tokens.weight"].clone())]));
+    assert_eq!(with_copy.unwrap(), load(&tiny()).unwrap());
+}
+
+#[test]
+fn saved_weights_come_back_exactly() {
+    for lora in [Some(lora()), None] {
+        let (model, out) = (trained(&tiny(), lora.as_ref(), Kernels::Tuned), tempfile::tempdir().unwrap());
+        model.save(out.path(), "tiny").unwrap();
+        let mut fresh = Model::load(&model.folder, settings(lora.as_ref(), 1, Kernels::Tuned)).unwrap();
+        assert_ne!(bytes(&fresh), bytes(&model));
+        fresh.restore(&Saved::open(out.path()).unwrap()).unwrap();
+        assert_eq!(bytes(&fresh), bytes(&model));
+    }
+}
+
+#[test]
+fn another_kind_of_adapter_is_refused_by_name() {
+    let out = tempfile::tempdir().unwrap();
+    trained(&tiny(), Some(&lora()), Kernels::Tuned).save(out.path(), "tiny").unwrap();
+    edit_json(&out.path().join("adapter_config.json"), |config| config["use_rslora"] = true.into());
+    assert!(Saved::open(out.path()).unwrap_err().to_string().contains("use_rslora"));
+}

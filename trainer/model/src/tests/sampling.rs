@@ -1,0 +1,102 @@
+//! The sampler against the training pass, against candle-transformers, and against its own softmax.
+
+use candle_core::DType;
+use candle_transformers::models::llama;
+
+use super::*;
+use crate::{Pass, Pick, Request, Sampler, Sampling, Sequence};
+
+/// Samples `steps` tokens for each of `rollouts` behind one prompt, in one batch.
+fn sample(model: &Model, temperature: f32, prompt: &[u32], rollouts: &[u64], steps: u64) -> Vec<Vec<Pick>> {
+    let mut sampler = Sampler::new(model, Sampling::at(temperature));
+    let (last, prefix) = prompt.split_last().unwrap();
+    let prefix = sampler.share(&[prefix]).unwrap().remove(0);
+    let mut slots: Vec<_> = rollouts.iter().map(|_| sampler.fork(&prefix)).collect();
+    let mut picks = vec![Vec::<Pick>::new(); rollouts.len()];
+    for step in 0..steps {
+        let unread: Vec<[u32; 1]> = picks.iter().map(|picks| [picks.last().map_or(*last, |pick| pick.token)]).collect();
+        let mut requests: Vec<Request> = (slots.iter_mut().zip(&unread).zip(rollouts))
+            .map(|((slot, tokens), &rollout)| Request { slot, tokens, uniform: uniform(&[rollout, step]) })
+            .collect();
+        picks.iter_mut().zip(sampler.next(&mut requests).unwrap()).for_each(|(picks, pick)| picks.push(pick));
+    }
+    picks
+}
+
+#[test]
+fn sampler_and_trainer_agree_at_any_temperature() {
+    for (kernels, tolerance) in [(Kernels::Tuned, 0.0), (Kernels::Portable, 1e-4)] {
+        let model = trained(&tiny(), Some(&lora()), kernels);
+        for (temperature, prompt) in [(0.6, tokens(0, 1)), (1.0, tokens(1, 23)), (1.4, tokens(2, 530))] {
+            let rollouts = sample(&model, temperature, &prompt, &[0, 1, 2], 20);
+            let mask = [vec![0; prompt.len()], vec![1; 20]].concat();
+            let whole: Vec<Vec<u32>> = rollouts
+                .iter()
+                .map(|picks| prompt.iter().copied().chain(picks.iter().map(|pick| pick.token)).collect())
+                .collect();
+            let sequences: Vec<_> = whole.iter().map(|tokens| Sequence { group: 0, tokens, mask: &mask }).collect();
+            let again = Pass { model: &model, temperature, micro_batch: 45 }.log_probs(&sequences).unwrap().concat();
+            assert_eq!(again.len(), 60);
+            for (pick, again) in rollouts.concat().iter().zip(again) {
+                assert!((pick.log_prob - again).abs() <= tolerance, "{kernels:?} at {temperature}: {pick:?}, {again}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_rollout_does_not_depend_on_its_batch() {
+    let model = trained(&tiny(), Some(&lora()), Kernels::Tuned);
+    let together = on_threads(3, || sample(&model, 1.0, &tokens(0, 9), &Vec::from_iter(0..13), 20));
+    assert_eq!(together[7], on_threads(1, || sample(&model, 1.0, &tokens(0, 9), &[7], 20))[0]);
+    assert_ne!(together[7], together[8]);
+}
+
+/// The next token's probabilities at a temperature, from candle-transformers' Llama.
+fn reference(prompt: &[u32], temperature: f64) -> Vec<f32> {
+    let mut config = crate::folder::read_json(&tiny().join(Folder::CONFIG)).unwrap();
+    config["rope_theta"] = 10_000.into();
+    let config = serde_json::from_value::<llama::LlamaConfig>(config).unwrap().into_config(false);
+    let tensors = crate::read_tensors(&tiny().join(Folder::WEIGHTS)).unwrap();
+    let model =
+        llama::Llama::load(candle_nn::VarBuilder::from_tensors(tensors, DType::F32, &Device::Cpu), &config).unwrap();
+    let mut cache = llama::Cache::new(false, DType::F32, &config, &Device::Cpu).unwrap();
+    let logits =
+        model.forward(&Tensor::new(prompt, &Device::Cpu).unwrap().unsqueeze(0).unwrap(), 0, &mut cache).unwrap();
+    candle_nn::ops::softmax(&(logits / temperature).unwrap(), 1).unwrap().flatten_all().unwrap().to_vec1().unwrap()
+}
+
+#[test]
+fn samples_follow_the_softmax_whatever_the_generation_config_says() {
+    let folder = tiny_copy();
+    edit_json(&folder.path().join("generation_config.json"), |config| {
+        *config = serde_json::json!({"temperature": 0.1, "top_k": 2, "top_p": 0.3, "repetition_penalty": 2.0});
+    });
+    let prompt = tokens(5, 30);
+    let expected = reference(&prompt, 1.3);
+    let entropy: f32 = expected.iter().map(|p| -p * p.ln()).sum();
+    for kernels in BOTH {
+        let model = Model::load(&Folder::open(folder.path()).unwrap(), settings(Some(&lora()), 0, kernels)).unwrap();
+        let mut counts = vec![0.0; 267];
+        for pick in sample(&model, 1.3, &prompt, &Vec::from_iter(0..4000), 1).concat() {
+            assert!((pick.log_prob - expected[pick.token as usize].ln()).abs() < 1e-4);
+            assert!((pick.entropy - entropy).abs() < 1e-4);
+            counts[pick.token as usize] += 1.0;
+        }
+        // With 266 degrees of freedom the mean is 266 and the standard deviation about 25.
+        let chi_square: f32 =
+            counts.iter().zip(&expected).map(|(count, p)| (count - 4000.0 * p).powi(2) / (4000.0 * p)).sum();
+        assert!(chi_square < 366.0, "{chi_square}");
+    }
+}
+
+#[test]
+fn an_update_reaches_the_sampler_and_spares_a_clone() {
+    let mut model = Model::load(&Folder::open(&tiny()).unwrap(), settings(Some(&lora()), 0, Kernels::Tuned)).unwrap();
+    let clone = model.clone();
+    let first = |model: &Model| sample(model, 1.0, &tokens(0, 9), &[0], 1)[0][0];
+    let before = first(&model);
+    model.update(|_, weight| Ok((weight + 0.01)?)).unwrap();
+    assert_ne!(first(&model).log_prob, before.log_prob);
+    assert_eq!(first(&clone), before);
+}
