@@ -1,1 +1,28 @@
-//! The GRPO training loop.
+//! The training loop: sample, score, record, update. It knows no environment or verifier by name.
+
+mod advantage;
+mod checkpoint;
+mod config;
+mod error;
+mod eval;
+#[cfg(test)]
+mod fixtures;
+mod job;
+mod journal;
+mod loss;
+mod memory;
+mod metrics;
+mod optim;
+mod rollout;
+mod start;
+mod tasks;
+mod train;
+mod update;
+
+pub use config::Config;
+pub use error::{Error, Result};
+pub use eval::{Evaluation, Summary, eval};
+pub use job::{Hub, check, grade};
+pub use metrics::Metrics;
+pub use start::{Plan, Training};
+pub use train::{Event, Finished};

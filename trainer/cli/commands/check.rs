@@ -1,0 +1,40 @@
+//! `rlvr check`
+
+use clap::Args;
+use rlvr_envs::Report;
+use rlvr_grpo::{Error, Result};
+use serde_json::json;
+
+use super::ConfigArgs;
+use crate::hub::Hub;
+use crate::output::{plain, print};
+
+/// Audit a config's tasks and rewards before training on them
+///
+/// Every oracle answer must pass, and empty, echoed and cheating answers must fail. Duplicates, overlap between
+/// training and eval tasks, and overlong prompts are listed.
+#[derive(Args)]
+#[command(after_help = "Example:\n  rlvr check configs/gsm8k.toml --limit 500")]
+pub struct Check {
+    #[command(flatten)]
+    config: ConfigArgs,
+    /// Try the rewards on at most this many tasks of each split
+    #[arg(long, value_name = "TASKS")]
+    limit: Option<std::num::NonZeroUsize>,
+    /// Print one JSON line per environment, with every case
+    #[arg(long)]
+    json: bool,
+}
+
+impl Check {
+    pub fn run(self) -> Result<()> {
+        let reports = rlvr_grpo::check(&self.config.load()?, self.limit.map(usize::from), &Hub::default())?;
+        for report in &reports {
+            print(if self.json { json!(report).to_string() } else { plain(report.to_string().trim_end()) })?;
+        }
+        if reports.iter().any(Report::has_faults) {
+            return Err(Error::Failed("the check found faults".to_owned()));
+        }
+        Ok(())
+    }
+}

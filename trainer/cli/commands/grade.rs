@@ -1,0 +1,65 @@
+//! `rlvr grade`
+
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args};
+use rlvr_envs::Verdict;
+use rlvr_grpo::{Config, Result};
+use serde_json::{Map, Value, json};
+
+use crate::hub::Hub;
+use crate::output::{note, print};
+
+/// Score task rows that carry a `response`, and print one JSON line for each
+#[derive(Args)]
+#[command(group(ArgGroup::new("grader").required(true)), after_help = "Example:\n  rlvr grade --env math responses.jsonl")]
+pub struct Grade {
+    /// Grade as this kind of environment does by default; `rlvr envs` lists the kinds
+    #[arg(long, value_name = "KIND", group = "grader")]
+    env: Option<String>,
+    /// Grade with the environment and the rewards of this config
+    #[arg(long, group = "grader")]
+    config: Option<PathBuf>,
+    /// Which environment of the config, where it has several
+    #[arg(long, conflicts_with = "env")]
+    name: Option<String>,
+    /// Change one setting, as in env.0.answer_format=boxed or sandbox.timeout=2; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// A task file in any of the formats that training reads
+    file: PathBuf,
+}
+
+impl Grade {
+    pub fn run(self) -> Result<()> {
+        let config = match &self.config {
+            Some(file) => Config::load(file, &self.set)?,
+            None => Config::of_kind(self.env.as_deref().unwrap_or_default(), &self.set)?,
+        };
+        super::limit_threads(&config);
+        let scores = rlvr_grpo::grade(&config, self.name.as_deref(), &self.file, &Hub::default())?;
+        let (mut passes, mut ungradable, mut lines) = (0, 0, Vec::new());
+        for score in &scores {
+            let (outcome, passed, reason) = match &score.verdict {
+                Verdict::Scored { passed, reason, .. } => ("scored", *passed, reason),
+                Verdict::Ungradable { reason } => ("ungradable", false, reason),
+            };
+            passes += usize::from(passed);
+            ungradable += usize::from(outcome == "ungradable");
+            let rewards: Map<String, Value> =
+                score.parts.iter().map(|part| (part.name.clone(), reward(&part.verdict).into())).collect();
+            let line = json!({"outcome": outcome, "passed": passed, "reward": reward(&score.verdict), "reason": reason, "rewards": rewards});
+            lines.push(line.to_string());
+        }
+        lines.chunks(1024).try_for_each(|lines| print(lines.join("\n")))?;
+        note(format!("{passes} of {} rows passed, and {ungradable} were ungradable", scores.len()));
+        Ok(())
+    }
+}
+
+fn reward(verdict: &Verdict) -> Option<f64> {
+    match *verdict {
+        Verdict::Scored { reward, .. } => Some(reward),
+        Verdict::Ungradable { .. } => None,
+    }
+}

@@ -1,0 +1,64 @@
+//! `rlvr train`
+
+use std::path::PathBuf;
+
+use clap::Args;
+use rlvr_grpo::{Error, Event, Result, Training};
+
+use super::ConfigArgs;
+use crate::hub::Hub;
+use crate::output::{note, print};
+use crate::progress::{Progress, describe};
+use crate::signals;
+
+/// Train a model with GRPO
+#[derive(Args)]
+#[command(after_help = "Example:\n  rlvr train configs/quickstart.toml --set steps=100 --resume")]
+pub struct Train {
+    #[command(flatten)]
+    config: ConfigArgs,
+    /// Continue the run in `out`, or start it if there is none
+    #[arg(long)]
+    resume: bool,
+    /// Start a new run from the weights of a checkpoint
+    #[arg(long, value_name = "CHECKPOINT")]
+    from: Option<PathBuf>,
+    /// Check the config, the tasks and the model, print the resolved config, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Train {
+    pub fn run(self) -> Result<()> {
+        signals::watch().map_err(|error| Error::Failed(format!("cannot listen for signals: {error}")))?;
+        let mut config = self.config.load()?;
+        self.from.map(|checkpoint| config.start_from(&checkpoint)).transpose()?;
+        let hub = Hub::default();
+        let training = Training::prepare(config.clone(), self.resume, &hub)?;
+
+        let plan = training.plan()?;
+        for (name, train, eval) in &plan.envs {
+            note(format!("{name}: {train} training and {eval} eval tasks"));
+        }
+        note(format!("{}: {} of {} steps are committed", config.out().display(), plan.committed_steps, config.steps()));
+        if self.dry_run {
+            let (messages, tokens) = &plan.first_prompt;
+            note(format!("the first prompt has {tokens} tokens:"));
+            messages.iter().for_each(|(role, content)| note(format!("  {role}: {content}")));
+            return print(config.to_toml()?.trim_end());
+        }
+
+        let mut progress = Progress::new(config.steps());
+        let finished = training.run(&hub, &signals::STOP, &mut |event| {
+            if matches!(event, Event::Started { .. }) {
+                signals::training_has_started();
+            }
+            progress.show(&event);
+        });
+        drop(progress);
+        let finished = finished?;
+        let (first, rest) = finished.evaluations.split_at(finished.evaluations.len().min(1));
+        first.iter().chain(rest.last()).try_for_each(|evaluation| print(describe(evaluation)))?;
+        print(format!("checkpoint: {}", finished.checkpoint.display()))
+    }
+}

@@ -1,0 +1,217 @@
+//! Models and task files from the Hugging Face Hub, through the cache that other Hugging Face tools share.
+
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
+use hf_hub::repository::RepoTreeEntry;
+use hf_hub::{HFClient, HFError, HFRepository, RepoType, split_id};
+use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+use rlvr_model::Folder;
+use tokio::runtime::Runtime;
+
+use crate::output::{BARS, note};
+
+/// hf-hub sets no time-out. A request is given up when no byte has come for this long, unless the variable says otherwise.
+const SILENCE: (&str, u64) = ("HF_HUB_DOWNLOAD_TIMEOUT", 30);
+const OFFLINE: &str = "HF_HUB_OFFLINE is set or the Hub does not answer";
+/// Smaller downloads pass without a word.
+const NOTEWORTHY_BYTES: u64 = 5 << 20;
+
+/// Connects on first use, so that a run from local files touches no network.
+#[derive(Default)]
+pub struct Hub {
+    connection: OnceLock<Result<(Runtime, HFClient), String>>,
+    /// The Hub stayed silent once, so from then on only the cache is asked.
+    silent: AtomicBool,
+}
+
+enum Failure {
+    /// The repository has no such file.
+    Absent,
+    /// The Hub cannot be asked, for this reason, and the cache does not have the file.
+    Uncached(String),
+    Other(String),
+}
+
+impl From<HFError> for Failure {
+    fn from(error: HFError) -> Self {
+        const TOKEN: &str = "if it is gated or private, accept its terms on the Hub and set HF_TOKEN";
+        Self::Other(match error {
+            HFError::EntryNotFound { .. } => return Self::Absent,
+            HFError::LocalEntryNotFound { .. } => return Self::Uncached(OFFLINE.to_owned()),
+            HFError::RepoNotFound { .. } | HFError::AuthRequired { .. } => {
+                format!("it is not found on the Hub; check the name, and {TOKEN}")
+            }
+            HFError::Forbidden { .. } => format!("the Hub refuses access (403); check the name, and {TOKEN}"),
+            HFError::Request { ref source, .. } if source.is_connect() => {
+                return Self::Uncached(format!("the Hub cannot be reached; check the network ({error})"));
+            }
+            _ => error.to_string(),
+        })
+    }
+}
+
+impl Failure {
+    fn explain(self, repo: &str, revision: &str, file: &str) -> String {
+        match self {
+            Self::Absent => format!(
+                "{repo}: {file} is not found on the Hub at revision `{revision}`; check the name and the revision"
+            ),
+            Self::Uncached(why) => format!("{repo}: {file} is not in the cache, and {why}"),
+            Self::Other(cause) => format!("{repo}: {cause}"),
+        }
+    }
+}
+
+/// Shows a download, and lets the time-out see that it moves.
+struct Download(ProgressBar);
+
+impl ProgressHandler for Download {
+    fn on_progress(&self, event: &ProgressEvent) {
+        match event {
+            ProgressEvent::Download(DownloadEvent::Start { total_bytes, .. }) => self.0.set_length(*total_bytes),
+            ProgressEvent::Download(DownloadEvent::AggregateProgress { bytes_completed, .. }) => {
+                self.advance(*bytes_completed)
+            }
+            ProgressEvent::Download(DownloadEvent::Progress { files }) => {
+                files.iter().for_each(|file| self.advance(file.bytes_completed))
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Download {
+    fn advance(&self, bytes: u64) {
+        let length = self.0.length().unwrap_or(0);
+        // A file from the cache arrives whole in one event.
+        if self.0.position() == 0 && (1..length).contains(&bytes) && length >= NOTEWORTHY_BYTES {
+            note(format!("downloading {} ({})", self.0.message(), HumanBytes(length)));
+            BARS.add(self.0.clone());
+        }
+        self.0.set_position(bytes.max(self.0.position()));
+    }
+}
+
+impl Hub {
+    fn connection(&self) -> Result<&(Runtime, HFClient), String> {
+        let connect = || {
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .map_err(|error| error.to_string())?;
+            Ok((runtime, HFClient::new().map_err(|error| format!("cannot set up the Hub's client: {error}"))?))
+        };
+        self.connection.get_or_init(connect).as_ref().map_err(String::clone)
+    }
+
+    fn is_offline(&self) -> bool {
+        let asked = std::env::var("HF_HUB_OFFLINE")
+            .is_ok_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()));
+        asked || self.silent.load(Relaxed)
+    }
+
+    /// `None` if `work` went on for the whole time-out while `moved` stayed the same.
+    fn watch<T>(&self, work: impl Future<Output = T>, moved: impl Fn() -> u64) -> Result<Option<T>, String> {
+        let seconds = std::env::var(SILENCE.0).ok().and_then(|value| value.parse().ok()).unwrap_or(SILENCE.1);
+        Ok(self.connection()?.0.block_on(async {
+            let mut work = pin!(work);
+            loop {
+                let before = moved();
+                match tokio::time::timeout(Duration::from_secs(seconds), &mut work).await {
+                    Ok(result) => return Some(result),
+                    Err(_) if moved() == before => return None,
+                    Err(_) => {}
+                }
+            }
+        }))
+    }
+
+    fn file<T: RepoType>(&self, repo: &HFRepository<T>, revision: &str, name: &str) -> Result<PathBuf, Failure> {
+        let style = ProgressStyle::with_template("{bar:30} {bytes}/{total_bytes}, {eta} left");
+        let bar = ProgressBar::hidden()
+            .with_message(name.to_owned())
+            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        let offline = self.is_offline();
+        let request = repo.download_file().filename(name).revision(revision).local_files_only(offline);
+        let result = self.watch(request.progress(Arc::new(Download(bar.clone()))).send(), || bar.position());
+        bar.finish_and_clear();
+        match result.map_err(Failure::Other)? {
+            Some(result) => Ok(result?),
+            None if offline => Err(Failure::Uncached(OFFLINE.to_owned())),
+            None => {
+                self.silent.store(true, Relaxed);
+                self.file(repo, revision, name)
+            }
+        }
+    }
+}
+
+fn split(id: &str) -> Result<(&str, &str), String> {
+    let allowed = |letter: char| letter.is_ascii_alphanumeric() || "-_./".contains(letter);
+    if id.chars().all(allowed) && id.matches('/').count() <= 1 && !id.contains("..") && !id.ends_with('/') {
+        Ok(split_id(id))
+    } else {
+        Err(format!("{id:?} is neither a folder nor a Hub id such as OWNER/NAME"))
+    }
+}
+
+impl rlvr_grpo::Hub for Hub {
+    fn model(&self, id: &str, revision: &str, weights: bool) -> Result<PathBuf, String> {
+        let (owner, name) = split(id)?;
+        let repo = self.connection()?.1.model(owner, name);
+        let explain = |file: &str, failure: Failure| format!("model {}", failure.explain(id, revision, file));
+        let mut path =
+            self.file(&repo, revision, Folder::CONFIG).map_err(|failure| explain(Folder::CONFIG, failure))?;
+        path.pop();
+        // An unsupported model is refused before anything large is fetched.
+        let folder = Folder::open(&path).map_err(|error| format!("model {id}: {error}"))?;
+
+        // The cache names the folder after the commit, which keeps all the files at one commit.
+        let commit = path.file_name().and_then(|name| name.to_str()).unwrap_or(revision);
+        let require = |file: &str| self.file(&repo, commit, file).map(drop).map_err(|failure| explain(file, failure));
+        let has = |file: &str| match self.file(&repo, commit, file) {
+            Ok(_) => Ok(true),
+            Err(Failure::Absent | Failure::Uncached(_)) => Ok(false),
+            Err(failure) => Err(explain(file, failure)),
+        };
+        require(Folder::TOKENIZER)?;
+        Folder::OPTIONAL.into_iter().try_for_each(|file| has(file).map(drop))?;
+        if weights {
+            if !has(Folder::WEIGHTS)? && !has(Folder::WEIGHTS_INDEX)? {
+                require(Folder::WEIGHTS)?;
+            }
+            folder.weight_files().map_err(|error| error.to_string())?.iter().try_for_each(|file| require(file))?;
+        }
+        Ok(path)
+    }
+}
+
+impl rlvr_envs::Hub for Hub {
+    fn list(&self, id: &str, revision: &str) -> Result<Vec<String>, String> {
+        let (owner, name) = split(id)?;
+        if self.is_offline() {
+            return Err(format!("{id}: a pattern needs the Hub's list of files; offline, name each file in full"));
+        }
+        let repo = self.connection()?.1.dataset(owner, name);
+        let entries =
+            async { repo.list_tree().revision(revision).recursive(true).send()?.try_collect::<Vec<_>>().await };
+        let entries = self.watch(entries, || 0)?.ok_or_else(|| format!("{id}: the Hub does not answer"))?;
+        let entries = entries.map_err(|error| Failure::from(error).explain(id, revision, "the list of files"))?;
+        Ok(entries
+            .into_iter()
+            .filter_map(|entry| if let RepoTreeEntry::File { path, .. } = entry { Some(path) } else { None })
+            .collect())
+    }
+
+    fn fetch(&self, id: &str, revision: &str, path: &str) -> Result<PathBuf, String> {
+        let (owner, name) = split(id)?;
+        self.file(&self.connection()?.1.dataset(owner, name), revision, path)
+            .map_err(|failure| failure.explain(id, revision, path))
+    }
+}

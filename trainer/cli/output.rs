@@ -1,0 +1,63 @@
+//! Results go to stdout; logs and progress go to stderr, above any progress bar.
+
+use std::fmt::{self, Display};
+use std::io::{self, Write};
+use std::sync::LazyLock;
+
+use indicatif::MultiProgress;
+use rlvr_grpo::{Error, Result};
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::Layer;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Context, SubscriberExt};
+use tracing_subscriber::util::SubscriberInitExt;
+
+/// Draws nothing when stderr is not a terminal.
+pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// A reader that has seen enough, such as `head`, is no error.
+pub fn print(result: impl Display) -> Result<()> {
+    match writeln!(io::stdout(), "{result}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::Failed(format!("cannot write the result: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Messages may quote tasks, models and servers, whose text must not drive the terminal.
+pub fn plain(text: &str) -> String {
+    text.replace(|letter: char| letter.is_control() && !matches!(letter, '\n' | '\t'), "\u{FFFD}")
+}
+
+/// A closed stderr must not end a run.
+pub fn note(message: impl Display) {
+    BARS.suspend(|| _ = writeln!(io::stderr(), "{}", plain(&message.to_string())));
+}
+
+/// A number, or a dash where it is undefined.
+pub fn number(value: Option<f64>, decimals: usize) -> String {
+    value.map_or("-".to_owned(), |value| format!("{value:.decimals$}"))
+}
+
+pub fn percent(share: Option<f64>) -> String {
+    share.map_or("-".to_owned(), |share| format!("{:.1}%", 100.0 * share))
+}
+
+struct Notes;
+
+impl<S: Subscriber> Layer<S> for Notes {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut line = String::from(if *event.metadata().level() <= Level::WARN { "warning:" } else { "note:" });
+        event.record(&mut |field: &tracing::field::Field, value: &dyn fmt::Debug| match field.name() {
+            "message" => line += &format!(" {value:?}"),
+            name => line += &format!(" {name}={value:?}"),
+        });
+        note(line);
+    }
+}
+
+/// Shows the logs of our own crates.
+pub fn start_logging() {
+    tracing_subscriber::registry().with(Notes).with(Targets::new().with_target("rlvr", Level::INFO)).init();
+}

@@ -1,0 +1,86 @@
+//! A progress bar for training on a terminal, and a plain line per step elsewhere.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use indicatif::{FormattedDuration, ProgressBar, ProgressStyle};
+use rlvr_grpo::{Evaluation, Event, Metrics};
+
+use crate::output::{BARS, note, number, percent};
+
+/// The time left is judged by this many of the latest steps.
+const RECENT: usize = 10;
+
+pub struct Progress {
+    steps: u64,
+    bar: ProgressBar,
+    step_times: VecDeque<f64>,
+}
+
+impl Progress {
+    pub fn new(steps: u64) -> Self {
+        Self { steps, bar: ProgressBar::hidden(), step_times: VecDeque::new() }
+    }
+
+    pub fn show(&mut self, event: &Event<'_>) {
+        match *event {
+            Event::Started { step } => {
+                let style = ProgressStyle::with_template("{elapsed_precise} {bar:16} {pos}/{len} {wide_msg}");
+                let bar =
+                    ProgressBar::new(self.steps).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+                self.bar = BARS.add(bar.with_position(step));
+                self.bar.enable_steady_tick(Duration::from_secs(1));
+            }
+            Event::Reapplied { step } => self.line(step, "applied again from its record".to_owned()),
+            Event::Step(metrics) => self.step(metrics),
+            Event::Evaluated(evaluation) => note(describe(evaluation)),
+            _ => {}
+        }
+    }
+
+    fn step(&mut self, metrics: &Metrics) {
+        let get = |name| metrics.get(name).unwrap_or(0.0);
+        let step = get("step") as u64;
+        self.step_times.push_front(get("step_time"));
+        self.step_times.truncate(RECENT);
+        let each = self.step_times.iter().sum::<f64>() / self.step_times.len() as f64;
+        let left = FormattedDuration(Duration::from_secs((each * (self.steps - step) as f64) as u64));
+        let (reward, passed) = (number(metrics.get("reward"), 3), percent(metrics.get("pass_rate")));
+        let speed = get("tokens/sampled") / get("step_time");
+        let mut line = format!("reward {reward}  passed {passed}  {speed:.0} tokens/s  {left} left");
+        if get("prompts/skipped") > 0.0 {
+            line += &format!("  {} overlong prompts skipped", get("prompts/skipped"));
+        }
+        self.line(step, line);
+    }
+
+    fn line(&self, step: u64, text: String) {
+        if BARS.is_hidden() {
+            note(format!("step {step}/{}  {text}", self.steps));
+        }
+        self.bar.set_position(step);
+        self.bar.set_message(text);
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}
+
+pub fn describe(evaluation: &Evaluation) -> String {
+    let when = match evaluation.step {
+        None => String::new(),
+        Some(0) => " before training".to_owned(),
+        Some(step) => format!(" after step {step}"),
+    };
+    let all = &evaluation.all;
+    format!(
+        "{} accuracy{when}: {} on {} tasks; {} of replies were cut off",
+        if evaluation.held_out { "held-out" } else { "training" },
+        percent(all.pass_rate),
+        all.tasks,
+        percent(all.truncated_rate)
+    )
+}

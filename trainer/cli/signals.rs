@@ -1,0 +1,41 @@
+//! SIGINT and SIGTERM during training: the first asks for a stop with a checkpoint, and the second exits at once.
+//! Either way the run can be resumed, because it is safe against a kill at any moment.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::SeqCst};
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::output::note;
+
+pub static STOP: AtomicBool = AtomicBool::new(false);
+/// Until training has started there is nothing to save, so no reason to wait.
+static WORTH_WAITING: AtomicBool = AtomicBool::new(false);
+static STATUS: AtomicU8 = AtomicU8::new(130);
+
+pub fn watch() -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let (mut interrupt, mut terminate) = {
+        let _inside = runtime.enter();
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
+    };
+    let listen = async move {
+        loop {
+            let status = tokio::select! { _ = interrupt.recv() => 130, _ = terminate.recv() => 143 };
+            STATUS.store(status, SeqCst);
+            if STOP.swap(true, SeqCst) || !WORTH_WAITING.load(SeqCst) {
+                std::process::exit(status.into());
+            }
+            note("stopping with a checkpoint; a second signal stops at once, and loses no committed step");
+        }
+    };
+    std::thread::Builder::new().spawn(move || runtime.block_on(listen)).map(drop)
+}
+
+pub fn training_has_started() {
+    WORTH_WAITING.store(true, SeqCst);
+}
+
+pub fn exit_status() -> u8 {
+    STATUS.load(SeqCst)
+}

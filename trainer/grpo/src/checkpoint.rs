@@ -1,0 +1,181 @@
+//! The `checkpoints` folder: whole checkpoints or none, the `latest` link, and pruning.
+//!
+//! A checkpoint holds no time and no random id, so equal runs write equal bytes.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rlvr_ledger::{Digest, checkpoint_dir};
+use rlvr_model::Saved;
+use serde::{Deserialize, Serialize};
+
+use crate::job::Job;
+use crate::optim::Optimiser;
+use crate::update::{Learner, weights_digest};
+use crate::{Config, Error, Result};
+
+const VERSION: u32 = 1;
+const STATE: &str = "rlvr_state.json";
+const OPTIMISER: &str = "optimizer.safetensors";
+/// Where a folder is while it is being written or deleted.
+const PARTIAL: &str = ".partial";
+
+#[derive(Serialize, Deserialize)]
+struct State {
+    version: u32,
+    step: u64,
+    updates: u64,
+    /// Digests of the base model, of the trainable weights, and of the optimiser's file.
+    model: Option<Digest>,
+    weights: Digest,
+    optimizer: Digest,
+}
+
+fn read_state(dir: &Path) -> Result<State> {
+    let file = dir.join(STATE);
+    let refuse = |cause: String| Error::Input(format!("{}: {cause}", file.display()));
+    let bytes = fs::read(&file).map_err(|error| refuse(error.to_string()))?;
+    match serde_json::from_slice::<State>(&bytes).map_err(|error| refuse(error.to_string()))? {
+        state if state.version == VERSION => Ok(state),
+        state => Err(refuse(format!("format version {} needs a newer rlvr", state.version))),
+    }
+}
+
+/// Refuses one of our adapters on any other base model than it was trained on. PEFT's own do not say.
+pub(crate) fn check_base(adapter: &Path, model: Option<&Digest>) -> Result<()> {
+    if adapter.join(STATE).exists() && read_state(adapter)?.model.as_ref() != model {
+        return Err(Error::Input(format!(
+            "{} was trained on another base model; set `model.name` to the one in its adapter_config.json",
+            adapter.display()
+        )));
+    }
+    Ok(())
+}
+
+fn remove(path: &Path) -> io::Result<()> {
+    fs::remove_dir_all(path).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+/// Takes a folder out of sight in one step, so that a kill never leaves half of it under its name.
+fn discard(dir: &Path) -> io::Result<()> {
+    let partial = dir.with_file_name(PARTIAL);
+    remove(&partial)?;
+    if dir.exists() {
+        fs::rename(dir, &partial)?;
+    }
+    remove(&partial)
+}
+
+fn sync(path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        fs::read_dir(path)?.try_for_each(|entry| sync(&entry?.path()))?;
+    }
+    File::open(path)?.sync_all()
+}
+
+/// A folder that is all on disk, and does not have its name yet.
+#[must_use]
+pub(crate) struct Staged(PathBuf);
+
+impl Staged {
+    pub fn write(dir: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<Self> {
+        let partial = dir.with_file_name(PARTIAL);
+        discard(dir).and_then(|()| fs::create_dir_all(&partial)).map_err(Error::io(dir))?;
+        fill(&partial)?;
+        sync(&partial).map_err(Error::io(dir))?;
+        Ok(Self(dir.to_owned()))
+    }
+
+    pub fn publish(self) -> Result<()> {
+        let Self(dir) = self;
+        let renamed = fs::rename(dir.with_file_name(PARTIAL), &dir);
+        renamed.and_then(|()| File::open(dir.join(".."))?.sync_all()).map_err(Error::io(&dir))
+    }
+}
+
+pub(crate) struct Checkpoints<'a>(pub &'a Config);
+
+impl Checkpoints<'_> {
+    pub fn dir(&self, step: u64) -> PathBuf {
+        checkpoint_dir(self.0.out(), step)
+    }
+
+    /// The steps that have a checkpoint, newest first.
+    fn steps(&self) -> Vec<u64> {
+        let entries = fs::read_dir(self.dir(0).with_file_name("")).into_iter().flatten().flatten();
+        let step = |entry: fs::DirEntry| {
+            let step = entry.file_name().to_str()?.strip_prefix("step-")?.parse().ok()?;
+            (entry.path() == self.dir(step)).then_some(step)
+        };
+        let mut steps: Vec<u64> = entries.filter_map(step).collect();
+        steps.sort_unstable_by(|a, b| b.cmp(a));
+        steps
+    }
+
+    pub fn stage(&self, step: u64, learner: &Learner, job: &Job) -> Result<Staged> {
+        let base = if let Some(Saved::Full(folder)) = &job.start { folder.path() } else { &self.0.model.name };
+        Staged::write(&self.dir(step), |dir| {
+            learner.model.save(dir, &base.to_string_lossy())?;
+            learner.optimiser.save(&dir.join(OPTIMISER))?;
+            let state = State {
+                version: VERSION,
+                step,
+                updates: learner.optimiser.updates,
+                model: job.inputs.get("model").copied(),
+                weights: weights_digest(&learner.model)?,
+                optimizer: Digest::of_file(&dir.join(OPTIMISER))?,
+            };
+            let text = serde_json::to_string_pretty(&state).map_err(Error::io(dir))?;
+            fs::write(dir.join(STATE), text + "\n").map_err(Error::io(dir))
+        })
+    }
+
+    /// Points `latest` at the checkpoint of `step`, and prunes those before it.
+    pub fn settle(&self, step: u64) -> Result<()> {
+        let dir = self.dir(step);
+        let link = || {
+            let staged = dir.with_file_name(PARTIAL);
+            remove(&staged)?;
+            std::os::unix::fs::symlink(dir.file_name().unwrap_or_default(), &staged)?;
+            // A copy of the run may have turned the link into a folder.
+            let latest = dir.with_file_name("latest");
+            if !latest.is_symlink() {
+                remove(&latest)?;
+            }
+            fs::rename(&staged, latest)
+        };
+        // Some network and USB file systems have no links, and nothing of ours reads this one.
+        link().unwrap_or_else(|error| tracing::warn!("cannot link checkpoints/latest: {error}"));
+        let keep = if self.0.checkpoint.keep == 0 { usize::MAX } else { self.0.checkpoint.keep };
+        let mut old = self.steps().into_iter().filter(|&other| other <= step).skip(keep);
+        old.try_for_each(|old| discard(&self.dir(old)).map_err(Error::io(&self.dir(old))))
+    }
+
+    /// Loads the newest sound checkpoint up to step `last`, and returns its step, or 0 if there is none.
+    pub fn restore(&self, last: u64, learner: &mut Learner) -> Result<u64> {
+        for step in self.steps().into_iter().filter(|&step| step <= last) {
+            match self.load(step, learner) {
+                Ok(()) => return self.settle(step).map(|()| step),
+                Err(error) => tracing::warn!("passing over the checkpoint of step {step}: {error}"),
+            }
+        }
+        Ok(0)
+    }
+
+    fn load(&self, step: u64, learner: &mut Learner) -> Result<()> {
+        let dir = self.dir(step);
+        let state = read_state(&dir)?;
+        let mut model = learner.model.clone();
+        model.restore(&Saved::open(&dir)?)?;
+        if state.step != step
+            || state.weights != weights_digest(&model)?
+            || state.optimizer != Digest::of_file(&dir.join(OPTIMISER))?
+        {
+            return Err(Error::Failed(format!("its files do not match the digests in {STATE}")));
+        }
+        learner.optimiser = Optimiser::load(&self.0.optim, state.updates, &dir.join(OPTIMISER))?;
+        learner.model = model;
+        Ok(())
+    }
+}

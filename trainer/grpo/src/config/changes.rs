@@ -1,0 +1,68 @@
+//! Which settings a resume may change.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use toml::Value;
+
+use super::Config;
+use super::load::is_within;
+use crate::{Error, Result};
+
+/// Settings of the machine, and names of files whose bytes are compared instead.
+const MAY_CHANGE: [&str; 9] = [
+    "out",
+    "from",
+    "threads",
+    "memory",
+    "signing",
+    "sandbox.workers",
+    "sandbox.python",
+    "model.name",
+    "model.revision",
+];
+
+fn flatten(key: String, value: &Value, into: &mut BTreeMap<String, String>) {
+    let inner = |part: &str| if key.is_empty() { part.to_owned() } else { format!("{key}.{part}") };
+    match value {
+        Value::Table(table) => table.iter().for_each(|(part, value)| flatten(inner(part), value, into)),
+        Value::Array(list) if list.iter().any(Value::is_table) => {
+            list.iter().enumerate().for_each(|(index, value)| flatten(inner(&index.to_string()), value, into));
+        }
+        _ => _ = into.insert(key, value.to_string()),
+    }
+}
+
+impl Config {
+    /// Every setting that decides a run's results, by dotted key.
+    fn decisive(&self) -> Result<BTreeMap<String, String>> {
+        let mut config = self.clone();
+        config.for_each_path(|_, path| *path = "/a local file".into());
+        let table = config
+            .resolved()?
+            .parse()
+            .map_err(|error| Error::Failed(format!("the config does not read back: {error}")))?;
+        let mut settings = BTreeMap::new();
+        flatten(String::new(), &Value::Table(table), &mut settings);
+        settings.retain(|key, _| !MAY_CHANGE.iter().any(|free| is_within(key, free)));
+        Ok(settings)
+    }
+
+    /// Refuses, by name, every change from the config that a run was started with that would make it another run.
+    pub(crate) fn check_continues(&self, earlier: &Self) -> Result<()> {
+        let (old, new) =
+            (Self { steps: earlier.steps.max(self.steps), ..earlier.clone() }.decisive()?, self.decisive()?);
+        let shown = |value: Option<&String>| value.map_or("unset".to_owned(), String::clone);
+        let changes: Vec<String> = (old.keys().chain(new.keys()).collect::<BTreeSet<_>>().into_iter())
+            .filter(|&key| old.get(key) != new.get(key))
+            .map(|key| format!("`{key}` was {} and is now {}", shown(old.get(key)), shown(new.get(key))))
+            .collect();
+        if changes.is_empty() {
+            return Ok(());
+        }
+        Err(Error::Input(format!(
+            "cannot resume {}: {}. Change that back, or start a new run with another `out` and --from",
+            self.out().display(),
+            changes.join("; ")
+        )))
+    }
+}

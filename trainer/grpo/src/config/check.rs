@@ -1,0 +1,91 @@
+//! The range of every setting.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+
+use bytesize::ByteSize;
+
+use super::{Config, Device};
+
+/// A dotted key, and what is wrong with it.
+pub(super) type Invalid = (String, String);
+
+const MAX_STEPS: u64 = 100_000_000;
+const MAX_TOKENS: usize = 1 << 20;
+const MAX_EPISODES: usize = 1 << 18;
+
+fn require(holds: bool, key: &str, message: impl Display) -> Result<(), Invalid> {
+    if holds { Ok(()) } else { Err((key.to_owned(), message.to_string())) }
+}
+
+fn within<T: PartialOrd + Display>(
+    key: &str,
+    value: impl Into<Option<T>>,
+    range: RangeInclusive<T>,
+) -> Result<(), Invalid> {
+    value.into().map_or(Ok(()), |value| {
+        require(
+            range.contains(&value),
+            key,
+            format!("is {value}, but must be from {} to {}", range.start(), range.end()),
+        )
+    })
+}
+
+impl Config {
+    pub(super) fn check(&self) -> Result<(), Invalid> {
+        let Self { lora, sampling, grpo, optim, eval, .. } = self;
+        within("steps", self.steps, 1..=MAX_STEPS)?;
+        within("threads", self.threads, 1..=1024)?;
+        require(self.model.device != Device::Cuda, "model.device", "is \"cuda\", but this build runs on the CPU only")?;
+
+        within("lora.rank", lora.rank, 0..=4096)?;
+        require(lora.rank == 0 || lora.alpha.is_none_or(|alpha| alpha > 0.0), "lora.alpha", "must be above 0")?;
+        within("lora.alpha", lora.alpha, 0.0..=1e6)?;
+        require(lora.rank == 0 || !lora.targets.is_empty(), "lora.targets", "is empty, so nothing would be trained")?;
+
+        let lone = "must be at least 2, because a rollout learns only from how it compares with the rest of its group";
+        require(sampling.group_size >= 2, "sampling.group_size", format!("is {}, but {lone}", sampling.group_size))?;
+        within("sampling.group_size", sampling.group_size, 2..=4096)?;
+        within("sampling.prompts", sampling.prompts, 1..=MAX_EPISODES / sampling.group_size)?;
+        within("sampling.max_tokens", sampling.max_tokens, 1..=MAX_TOKENS)?;
+        within("sampling.max_turn_tokens", sampling.max_turn_tokens, 1..=MAX_TOKENS)?;
+        within("sampling.max_prompt_tokens", sampling.max_prompt_tokens, 1..=MAX_TOKENS)?;
+        within("sampling.temperature", sampling.temperature, 0.01..=100.0)?;
+        for (key, off) in [("top_p", sampling.top_p == 1.0), ("top_k", sampling.top_k == 0)] {
+            let reason =
+                "training must sample from the whole softmax that it differentiates, or the gradient is biased";
+            require(off, &format!("sampling.{key}"), format!("is refused: {reason}; `eval.{key}` is allowed"))?;
+        }
+
+        within("grpo.beta", grpo.beta, 0.0..=1e3)?;
+        within("grpo.epsilon", grpo.epsilon, 0.0..=1.0)?;
+        within("grpo.epsilon_high", grpo.epsilon_high, 0.0..=1e3)?;
+        within("grpo.iterations", grpo.iterations, 1..=100)?;
+        within("optim.lr", optim.lr, 0.0..=1e6)?;
+        within("optim.warmup", optim.warmup, 0..=MAX_STEPS)?;
+        within("optim.clip", optim.clip, 0.0..=1e12)?;
+        within("optim.weight_decay", optim.weight_decay, 0.0..=1e3)?;
+
+        within("eval.samples", eval.samples, 1..=4096)?;
+        within("eval.temperature", eval.temperature.filter(|&temperature| temperature != 0.0), 0.01..=100.0)?;
+        require(eval.top_p > 0.0 && eval.top_p <= 1.0, "eval.top_p", "must be above 0 and at most 1")?;
+        within("eval.max_tokens", eval.max_tokens, 1..=MAX_TOKENS)?;
+        require(eval.limit != Some(0), "eval.limit", "must be at least 1; leave it out to use every task")?;
+        let has_unit = self.memory.budget.is_none_or(|budget| budget >= ByteSize::mb(1));
+        require(has_unit, "memory.budget", "is under a megabyte; write it with a unit, as in \"8GB\"")?;
+
+        self.sandbox.check().map_err(|message| {
+            let (key, message) = message.split_once(' ').unwrap_or(("sandbox", &message));
+            (key.to_owned(), message.to_owned())
+        })?;
+        require(!self.env.is_empty(), "env", "is missing; add an [[env]] table with `kind` and `tasks`")?;
+        for (index, env) in self.env.iter().enumerate() {
+            env.check().map_err(|(key, message)| (format!("env.{index}.{key}"), message))?;
+            let unique = self.env[..index].iter().all(|earlier| earlier.id() != env.id());
+            let message = format!("is needed, because two environments are called `{}`", env.id());
+            require(unique, &format!("env.{index}.name"), message)?;
+        }
+        Ok(())
+    }
+}

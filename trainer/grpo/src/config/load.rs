@@ -1,0 +1,232 @@
+//! From a file and `--set` options to a checked config, with errors that name the line or the option.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use rlvr_envs::EnvConfig;
+use serde_path_to_error::Segment;
+use toml::de::{DeTable, DeValue};
+use toml::{Table, Value};
+
+use super::Config;
+use crate::{Error, Result};
+
+const MAX_BYTES: u64 = 4 << 20;
+/// No known key is nearly this deep.
+const MAX_KEY_PARTS: usize = 16;
+
+/// Where settings come from: a file's text, and then each `--set` as (key, value).
+struct Sources<'a> {
+    file: &'a Path,
+    text: &'a str,
+    sets: Vec<(&'a str, &'a str)>,
+}
+
+impl Config {
+    /// Reads a config file, and applies `KEY=VALUE` options in order.
+    pub fn load(file: &Path, sets: &[String]) -> Result<Self> {
+        let mut text = String::new();
+        let read = File::open(file).and_then(|opened| opened.take(MAX_BYTES + 1).read_to_string(&mut text));
+        match read.map_err(|error| Error::Input(format!("cannot read the config {}: {error}", file.display())))? as u64
+        {
+            ..=MAX_BYTES => Self::parse(file, &text, sets),
+            _ => Err(Error::Input(format!("{}: a config may have at most {MAX_BYTES} bytes", file.display()))),
+        }
+    }
+
+    /// A config with one environment of the given kind, and no file behind it.
+    pub fn of_kind(kind: &str, sets: &[String]) -> Result<Self> {
+        let kind = Value::from(EnvConfig::of_kind(&kind.to_lowercase())?.id());
+        Self::parse(Path::new("--env"), &format!("[[env]]\nkind = {kind}"), sets)
+    }
+
+    /// Starts the run from a checkpoint, as the `from` key does.
+    pub fn start_from(&mut self, checkpoint: &Path) -> Result<()> {
+        self.from =
+            Some(absolute(Path::new(""), checkpoint).map_err(|error| Error::Input(format!("--from: {error}")))?);
+        Ok(())
+    }
+
+    pub(crate) fn parse(file: &Path, text: &str, sets: &[String]) -> Result<Self> {
+        let mut sources = Sources { file, text, sets: Vec::new() };
+        let table: Table = text.parse().map_err(|error| Error::Input(format!("{}: {error}", file.display())))?;
+        let mut root = Value::Table(table);
+        // `[env]` can only mean `[[env]]`.
+        if let Some(env) = root.get_mut("env").filter(|env| env.is_table()) {
+            *env = Value::Array(vec![env.clone()]);
+        }
+        for set in sets {
+            let refuse = |cause: &str| Error::Input(format!("--set {set}: {cause}"));
+            let (key, value) = set.split_once('=').ok_or_else(|| refuse("write KEY=VALUE, as in optim.lr=1e-5"))?;
+            let (key, value) = (key.trim(), value.trim());
+            *slot(&mut root, key).map_err(|cause| refuse(&cause))? =
+                value.parse().unwrap_or_else(|_| Value::from(value));
+            sources.sets.push((key, value));
+        }
+        let mut config = sources.deserialize(root)?;
+        config.lora.targets.sort_unstable();
+        config.lora.targets.dedup();
+        config.check().map_err(|(key, message)| sources.error(&key, format!("`{key}` {message}")))?;
+        sources.anchor_paths(&mut config)?;
+        Ok(config)
+    }
+}
+
+/// The value at a dotted key, made where it is missing. A list grows by the index just past its end.
+fn slot<'a>(root: &'a mut Value, key: &str) -> std::result::Result<&'a mut Value, String> {
+    if key.split('.').count() > MAX_KEY_PARTS {
+        return Err(format!("a key has at most {MAX_KEY_PARTS} parts"));
+    }
+    key.split('.').try_fold(root, |value, part| {
+        let index = part.parse::<usize>();
+        if index.is_ok() && value.as_table().is_some_and(Table::is_empty) {
+            *value = Value::Array(Vec::new());
+        }
+        match value {
+            Value::Table(table) => Ok(table.entry(part).or_insert_with(|| Table::new().into())),
+            Value::Array(list) => {
+                let index =
+                    index.map_err(|_| format!("`{part}` follows a list, which takes an index, as in env.0.tasks"))?;
+                let count = list.len();
+                list.extend((index == count).then(|| Table::new().into()));
+                list.get_mut(index).ok_or(format!("index {part} is past the end of a list of {count}; the first is 0"))
+            }
+            value => Err(format!("`{part}` follows the value {value}, which has no keys")),
+        }
+    })
+}
+
+/// Whether `key` is `outer` or lies inside it.
+pub(super) fn is_within(key: &str, outer: &str) -> bool {
+    key.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+fn absolute(base: &Path, path: &Path) -> std::io::Result<PathBuf> {
+    if path.as_os_str().is_empty() {
+        return Err(std::io::Error::other("the path is empty"));
+    }
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => Ok(home.join(rest)),
+        _ => std::path::absolute(base.join(path)),
+    }
+}
+
+impl Sources<'_> {
+    fn deserialize(&self, mut root: Value) -> Result<Config> {
+        loop {
+            let error = match serde_path_to_error::deserialize(root.clone()) {
+                Ok(config) => return Ok(config),
+                Err(error) => error,
+            };
+            let parts = error.path().iter().filter_map(|segment| match segment {
+                Segment::Seq { index } => Some(index.to_string()),
+                Segment::Map { key } => Some(key.clone()),
+                _ => None,
+            });
+            let (key, message) = (parts.collect::<Vec<_>>().join("."), error.inner().message());
+            // serde lists the names that it expected in backticks, after the one that it found.
+            let expected: Vec<&str> =
+                message.split_once(", expected").map_or("", |both| both.1).split('`').skip(1).step_by(2).collect();
+            if message.starts_with("unknown field") {
+                return Err(self.error(&key, format!("unknown key `{key}`{}", nearest(&key, &expected))));
+            }
+            match slot(&mut root, &key)
+                .ok()
+                .and_then(|value| Some((self.meant(&key, value, message, &expected)?, value)))
+            {
+                Some((meant, value)) => *value = meant,
+                None => return Err(self.error(&key, format!("`{key}`: {message}"))),
+            }
+        }
+    }
+
+    /// What a refused value can only have meant.
+    fn meant(&self, key: &str, value: &Value, message: &str, expected: &[&str]) -> Option<Value> {
+        let typed = self.sets.iter().rfind(|set| set.0 == key).map(|set| set.1);
+        let meant = match value {
+            Value::String(name) if message.starts_with("unknown variant") => {
+                Value::from(*expected.iter().find(|known| known.eq_ignore_ascii_case(&name.trim().replace('-', "_")))?)
+            }
+            // One reward without its list.
+            Value::Table(_) if message.ends_with("expected a sequence") => Value::Array(vec![value.clone()]),
+            // The shell takes the quotes off `--set out="2024"`.
+            _ if message.ends_with("string") => Value::from(typed?),
+            _ => return None,
+        };
+        (meant != *value).then_some(meant)
+    }
+
+    /// Makes each path absolute: from the working directory if an option set it, and else from the file's folder.
+    fn anchor_paths(&self, config: &mut Config) -> Result<()> {
+        let anchored = |key: &str, path: &Path| {
+            let from_option = self.sets.iter().any(|set| is_within(key, set.0));
+            let base = self.file.parent().filter(|_| !from_option).unwrap_or(Path::new(""));
+            absolute(base, path).map_err(|error| self.error(key, format!("`{key}`: {error}")))
+        };
+        let mut result = Ok(());
+        config.for_each_path(|key, path| match anchored(key, path) {
+            Ok(absolute) => *path = absolute,
+            Err(error) => result = Err(error),
+        });
+        if config.out.is_none() {
+            config.out = Some(
+                absolute(Path::new("runs"), Path::new(self.file.file_stem().unwrap_or("run".as_ref())))
+                    .map_err(Error::io(self.file))?,
+            );
+        }
+        let name = &mut config.model.name;
+        if !name.as_os_str().is_empty() {
+            let folder = anchored("model.name", name)?;
+            if folder.exists() || name.to_string_lossy().starts_with(['.', '~']) || name.components().count() > 2 {
+                *name = folder;
+            }
+        }
+        result
+    }
+
+    fn error(&self, key: &str, message: impl Display) -> Error {
+        let file = self.file.display();
+        let (depth, line) = self.line_of(key);
+        // An option that only adds to a table of the file is not to blame for that table's name.
+        let blamed =
+            |set: &&(&str, &str)| is_within(key, set.0) || (is_within(set.0, key) && depth < key.split('.').count());
+        Error::Input(match (self.sets.iter().rfind(blamed), line) {
+            (Some((key, value)), _) => format!("--set {key}={value}: {message}"),
+            (None, Some(line)) => format!("{file}, line {line}: {message}"),
+            (None, None) => format!("{file}: {message}"),
+        })
+    }
+
+    /// How many parts of `key` the file has, and the line of the last of those.
+    fn line_of(&self, key: &str) -> (usize, Option<usize>) {
+        let Ok(root) = DeTable::parse(self.text) else { return (0, None) };
+        let root = DeValue::Table(root.into_inner());
+        let (mut value, mut depth, mut line) = (&root, 0, None);
+        for part in key.split('.') {
+            let Some(next) = value.get(part).or_else(|| value.get(part.parse::<usize>().ok()?)) else { break };
+            line = Some(self.text[..next.span().start].matches('\n').count() + 1);
+            (value, depth) = (next.get_ref(), depth + 1);
+        }
+        (depth, line)
+    }
+}
+
+/// A hint for an unknown key: the same name in another table, or else the likest name in its own.
+fn nearest(key: &str, siblings: &[&str]) -> String {
+    let (table, name) = key.rsplit_once('.').map_or((String::new(), key), |(table, name)| (format!("{table}."), name));
+    let name = name.to_lowercase().replace('-', "_");
+    let defaults = serde_json::to_value(Config::default()).unwrap_or_default();
+    let elsewhere = defaults.as_object().into_iter().flatten().find(|(_, keys)| keys.get(&name).is_some());
+    let likeness =
+        |known: &str| strsim::jaro_winkler(&name, known) + strsim::normalized_damerau_levenshtein(&name, known);
+    match (siblings.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))), elsewhere) {
+        (_, Some((other, _))) if !siblings.contains(&name.as_str()) => format!("; did you mean `{other}.{name}`?"),
+        _ if defaults.get(&name).is_some() && !siblings.contains(&name.as_str()) => {
+            format!("; did you mean `{name}`, above the first table?")
+        }
+        (Some(known), _) => format!("; did you mean `{table}{known}`? The keys here are {}", siblings.join(", ")),
+        (None, _) => String::new(),
+    }
+}

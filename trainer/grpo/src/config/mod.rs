@@ -1,0 +1,340 @@
+//! The tables of a config, and their defaults. `docs/config.md` explains each key.
+
+mod changes;
+mod check;
+mod load;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+
+use bytesize::ByteSize;
+use rlvr_envs::{EnvConfig, SandboxConfig};
+use rlvr_ledger::SftFilter;
+use rlvr_model::{Kernels, Precision, Target};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+/// Every setting of a run, checked, with absolute paths.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub(crate) seed: u64,
+    pub(crate) steps: u64,
+    pub(crate) out: Option<PathBuf>,
+    pub(crate) from: Option<PathBuf>,
+    pub(crate) threads: Option<usize>,
+    pub(crate) model: Model,
+    pub(crate) lora: Lora,
+    pub(crate) env: Vec<EnvConfig>,
+    pub(crate) sampling: Sampling,
+    pub(crate) grpo: Grpo,
+    pub(crate) optim: Optim,
+    pub(crate) eval: Eval,
+    pub(crate) checkpoint: Checkpoint,
+    pub(crate) sft: SftFilter,
+    pub(crate) memory: Memory,
+    pub(crate) sandbox: SandboxConfig,
+    pub(crate) signing: Signing,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            seed: 0,
+            steps: 100,
+            out: None,
+            from: None,
+            threads: None,
+            model: Model::default(),
+            lora: Lora::default(),
+            env: Vec::new(),
+            sampling: Sampling::default(),
+            grpo: Grpo::default(),
+            optim: Optim::default(),
+            eval: Eval::default(),
+            checkpoint: Checkpoint::default(),
+            sft: SftFilter::default(),
+            memory: Memory::default(),
+            sandbox: SandboxConfig::default(),
+            signing: Signing::default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [model] table")]
+pub(crate) struct Model {
+    /// An absolute path for a folder; anything else is a Hub id.
+    pub name: PathBuf,
+    pub revision: Option<String>,
+    pub device: Device,
+    pub dtype: Precision,
+    pub kernels: Kernels,
+    pub template_args: serde_json::Map<String, serde_json::Value>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Device {
+    #[default]
+    Auto,
+    Cpu,
+    Cuda,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [lora] table")]
+pub(crate) struct Lora {
+    pub rank: usize,
+    pub alpha: Option<f64>,
+    pub targets: Vec<Target>,
+}
+
+impl Default for Lora {
+    fn default() -> Self {
+        Self { rank: 16, alpha: None, targets: Target::ALL.to_vec() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [sampling] table")]
+pub(crate) struct Sampling {
+    pub prompts: usize,
+    pub group_size: usize,
+    pub max_tokens: usize,
+    pub max_turn_tokens: Option<usize>,
+    pub max_prompt_tokens: Option<usize>,
+    pub temperature: f64,
+    /// Known only so that they can be refused with the reason.
+    #[serde(skip_serializing)]
+    pub top_p: f64,
+    #[serde(skip_serializing)]
+    pub top_k: usize,
+}
+
+impl Default for Sampling {
+    fn default() -> Self {
+        Self {
+            prompts: 4,
+            group_size: 8,
+            max_tokens: 512,
+            max_turn_tokens: None,
+            max_prompt_tokens: None,
+            temperature: 1.0,
+            top_p: 1.0,
+            top_k: 0,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [grpo] table")]
+pub(crate) struct Grpo {
+    pub loss: Loss,
+    pub beta: f64,
+    pub epsilon: f64,
+    pub epsilon_high: Option<f64>,
+    pub scale_rewards: Scaling,
+    pub iterations: u64,
+}
+
+impl Default for Grpo {
+    fn default() -> Self {
+        Self {
+            loss: Loss::Dapo,
+            beta: 0.0,
+            epsilon: 0.2,
+            epsilon_high: None,
+            scale_rewards: Scaling::Group,
+            iterations: 1,
+        }
+    }
+}
+
+impl Grpo {
+    pub fn epsilon_high(&self) -> f64 {
+        self.epsilon_high.unwrap_or(self.epsilon)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Loss {
+    Dapo,
+    Grpo,
+    DrGrpo,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Scaling {
+    Group,
+    Batch,
+    None,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "an [optim] table")]
+pub(crate) struct Optim {
+    pub kind: Method,
+    pub lr: Option<f64>,
+    pub schedule: Schedule,
+    pub warmup: u64,
+    pub clip: f64,
+    pub weight_decay: f64,
+}
+
+impl Default for Optim {
+    fn default() -> Self {
+        Self { kind: Method::Adamw, lr: None, schedule: Schedule::Constant, warmup: 0, clip: 1.0, weight_decay: 0.0 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Method {
+    Adamw,
+    Sgd,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Schedule {
+    Constant,
+    Linear,
+    Cosine,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "an [eval] table")]
+pub(crate) struct Eval {
+    pub every: u64,
+    pub at_start: bool,
+    pub samples: usize,
+    pub temperature: Option<f64>,
+    pub top_p: f64,
+    pub top_k: usize,
+    pub max_tokens: Option<usize>,
+    pub limit: Option<usize>,
+}
+
+impl Default for Eval {
+    fn default() -> Self {
+        Self {
+            every: 0,
+            at_start: false,
+            samples: 1,
+            temperature: None,
+            top_p: 1.0,
+            top_k: 0,
+            max_tokens: None,
+            limit: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [checkpoint] table")]
+pub(crate) struct Checkpoint {
+    pub every: u64,
+    pub keep: usize,
+}
+
+impl Default for Checkpoint {
+    fn default() -> Self {
+        Self { every: 10, keep: 2 }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [memory] table")]
+pub(crate) struct Memory {
+    pub budget: Option<ByteSize>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [signing] table")]
+pub(crate) struct Signing {
+    pub key: Option<PathBuf>,
+}
+
+impl Config {
+    /// The run folder.
+    pub fn out(&self) -> &Path {
+        self.out.as_deref().unwrap_or(Path::new("."))
+    }
+
+    pub fn steps(&self) -> u64 {
+        self.steps
+    }
+
+    pub fn threads(&self) -> usize {
+        self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
+    }
+
+    /// `None` when all weights are trained.
+    pub(crate) fn lora(&self) -> Option<rlvr_model::Lora> {
+        let Lora { rank, alpha, ref targets } = self.lora;
+        (rank > 0).then(|| rlvr_model::Lora {
+            rank,
+            alpha: alpha.unwrap_or(2.0 * rank as f64),
+            targets: targets.clone(),
+        })
+    }
+
+    pub(crate) fn learning_rate(&self) -> f64 {
+        self.optim.lr.unwrap_or(if self.lora.rank > 0 { 1e-5 } else { 1e-6 })
+    }
+
+    pub(crate) fn eval_temperature(&self) -> f64 {
+        self.eval.temperature.unwrap_or(self.sampling.temperature)
+    }
+
+    pub(crate) fn eval_max_tokens(&self) -> usize {
+        self.eval.max_tokens.unwrap_or(self.sampling.max_tokens)
+    }
+
+    /// Whether training evaluates the policy after `step`, which is 0 for the start.
+    pub(crate) fn evaluates_at(&self, step: u64) -> bool {
+        let Eval { every, at_start, .. } = self.eval;
+        match step {
+            0 => at_start,
+            _ if step == self.steps => at_start || every > 0,
+            _ => step.is_multiple_of(every),
+        }
+    }
+
+    /// The text of a run's `config.toml`, whose `out` is relative so that it holds wherever the folder is moved.
+    pub(crate) fn resolved(&self) -> Result<String> {
+        Self { out: Some(PathBuf::from(".")), ..self.clone() }.to_toml()
+    }
+
+    /// Every default is written out, so that no later default can change a stored run.
+    pub fn to_toml(&self) -> Result<String> {
+        let mut config = self.clone();
+        config.lora.alpha = self.lora().map(|lora| lora.alpha);
+        config.optim.lr = Some(self.learning_rate());
+        config.grpo.epsilon_high = Some(self.grpo.epsilon_high());
+        config.eval.temperature = Some(self.eval_temperature());
+        config.eval.max_tokens = Some(self.eval_max_tokens());
+        toml::to_string(&config).map_err(|error| Error::Input(format!("the config cannot be stored: {error}")))
+    }
+
+    /// Visits every local path, with its dotted key.
+    pub(crate) fn for_each_path(&mut self, mut visit: impl FnMut(&str, &mut PathBuf)) {
+        // A bare name is looked up on PATH.
+        let python = self.sandbox.python.as_mut().filter(|python| python.components().count() > 1);
+        let own = [
+            ("out", self.out.as_mut()),
+            ("from", self.from.as_mut()),
+            ("signing.key", self.signing.key.as_mut()),
+            ("sandbox.python", python),
+        ];
+        own.into_iter().filter_map(|(key, path)| Some((key, path?))).for_each(|(key, path)| visit(key, path));
+        for (index, env) in self.env.iter_mut().enumerate() {
+            env.for_each_path(|key, path| visit(&format!("env.{index}.{key}"), path));
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Reading configs: what is accepted, and what each refusal says.
+
+use std::fs;
+use std::path::Path;
+
+use super::Config;
+
+const BASE: &str = "[model]\nname = \"owner/model\"\n\n[[env]]\nkind = \"math\"\ntasks = \"data/x.jsonl\"\n";
+
+fn parse(text: &str, sets: &[&str]) -> crate::Result<Config> {
+    Config::parse(Path::new("/configs/run.toml"), text, &Vec::from_iter(sets.iter().map(|set| set.to_string())))
+}
+
+fn repository() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
+}
+
+#[test]
+fn a_refusal_names_the_place_and_the_cause() {
+    let cases: &[(&str, &[&str], &[&str])] = &[
+        ("[optim]\nlr = 1e-5\nwarmpu = 3", &[], &["line 9", "`optim.warmpu`", "did you mean `optim.warmup`"]),
+        ("[optim]\ntemperature = 1", &[], &["line 8", "did you mean `sampling.temperature`"]),
+        ("[optim]\nsteps = 1", &[], &["`steps`, above the first table"]),
+        ("[samplng]\nprompts = 1", &[], &["line 7", "did you mean `sampling`"]),
+        ("reward = [{ kind = \"length\", mx = 3 }]", &[], &["line 7", "did you mean `env.0.reward.0.max`"]),
+        ("[sampling]\ngroup_size = 1", &[], &["line 8", "`sampling.group_size` is 1", "at least 2"]),
+        ("[sampling]\ntop_p = 0.9", &[], &["`sampling.top_p`", "biased", "`eval.top_p`"]),
+        ("[sampling]\ntop_k = 50", &[], &["`sampling.top_k`", "biased"]),
+        ("[sampling]\ntemperature = 0", &[], &["`sampling.temperature` is 0"]),
+        ("[sampling]\nprompts = -1", &[], &["line 8", "`sampling.prompts`"]),
+        ("[optim]\nlr = nan", &[], &["`optim.lr` is NaN"]),
+        ("[optim]\nlr = \"fast\"", &[], &["line 8", "`optim.lr`"]),
+        ("[grpo]\nloss = \"ppo\"", &[], &["line 8", "`dr_grpo`"]),
+        ("[memory]\nbudget = 8", &[], &["`memory.budget`", "unit"]),
+        ("[sandbox]\ntimeout = 0", &[], &["line 8", "`sandbox.timeout`"]),
+        ("[[env]]\nkind = \"math\"", &[], &["line 7", "`env.1.name`"]),
+        ("x = [", &[], &["line 7"]),
+        ("", &["optim.lrr=1"], &["--set optim.lrr=1", "did you mean `optim.lr`"]),
+        ("", &["optm.lr=1"], &["--set optm.lr=1", "did you mean `optim`"]),
+        ("", &["steps=0"], &["--set steps=0", "from 1"]),
+        ("", &["steps"], &["KEY=VALUE"]),
+        ("", &["out="], &["`out`", "empty"]),
+        ("", &["env.tasks=x"], &["env.0.tasks"]),
+        ("", &["env.5.tasks=x"], &["past the end"]),
+        ("", &["model.name.x=1"], &["has no keys"]),
+        ("", &["model.device=cuda"], &["CPU only"]),
+        ("", &["lora.targets=[\"qproj\"]"], &["`q_proj`"]),
+    ];
+    for (more, sets, expected) in cases {
+        let message = parse(&format!("{BASE}{more}"), sets).unwrap_err().to_string();
+        assert!(expected.iter().all(|part| message.contains(part)), "{more:?} {sets:?}: {message}");
+    }
+}
+
+#[test]
+fn other_spellings_give_the_same_config() {
+    let clean = parse(&format!("{BASE}system = \"42\"\n[grpo]\nloss = \"dr_grpo\"\nbeta = 1.0"), &[])
+        .unwrap()
+        .to_toml()
+        .unwrap();
+    let typed =
+        format!("\u{feff}{}[grpo]\nloss = \"DR-GRPO\"", BASE.replace("[[env]]", "[env]").replace("math", "Math"));
+    let typed = parse(&typed.replace('\n', "\r\n"), &["grpo.beta = 1", "env.0.system=42"]).unwrap();
+    assert_eq!(typed.to_toml().unwrap(), clean);
+}
+
+#[test]
+fn paths_start_at_the_file_unless_an_option_gave_them() {
+    let mut config = parse(BASE, &["env.0.eval_tasks=held.jsonl"]).unwrap();
+    let mut paths = Vec::new();
+    config.for_each_path(|_, path| paths.push(path.clone()));
+    let here = std::env::current_dir().unwrap();
+    assert_eq!(paths, [here.join("runs/run"), "/configs/data/x.jsonl".into(), here.join("held.jsonl")]);
+    assert_eq!(config.model.name, Path::new("owner/model"));
+}
+
+#[test]
+fn a_resume_names_every_change_that_would_make_another_run() {
+    let stored = parse(BASE, &[]).unwrap().resolved().unwrap();
+    let resume = |sets: &[&str]| parse(BASE, sets).unwrap().check_continues(&parse(&stored, &[]).unwrap());
+    resume(&[
+        "steps=200",
+        "threads=1",
+        "memory.budget=9GB",
+        "env.0.tasks=moved.jsonl",
+        "signing.key=k",
+        "optim.lr=1e-5",
+    ])
+    .unwrap();
+    let message = resume(&["steps=5", "optim.lr=0.5", "env.0.system=Hi"]).unwrap_err().to_string();
+    assert!(
+        ["`steps` was 100", "`optim.lr`", "`env.0.system` was unset"].iter().all(|part| message.contains(part)),
+        "{message}"
+    );
+}
+
+#[test]
+fn every_shipped_config_loads_and_reads_back() {
+    let files = fs::read_dir(repository().join("configs")).unwrap().map(|entry| entry.unwrap().path());
+    let files: Vec<_> = files.filter(|file| file.extension().is_some_and(|extension| extension == "toml")).collect();
+    assert!(!files.is_empty());
+    for file in files {
+        let text = Config::load(&file, &[]).unwrap().to_toml().unwrap();
+        assert_eq!(parse(&text, &[]).unwrap().to_toml().unwrap(), text);
+    }
+}
+
+/// The keys of a table, from the parser's own complaint about an unknown one.
+fn keys_of(table: &str) -> Vec<String> {
+    let message = parse(&format!("{BASE}reward = [{{ kind = \"correct\" }}]"), &[&format!("{table}zzz=1")])
+        .unwrap_err()
+        .to_string();
+    message.split_once("The keys here are ").unwrap().1.split(", ").map(str::to_owned).collect()
+}
+
+#[test]
+fn the_reference_has_every_key_and_no_other() {
+    let page = |name: &str| fs::read_to_string(repository().join("docs").join(name)).unwrap();
+    let defaults = serde_json::to_value(Config::default()).unwrap();
+    let mut known = Vec::new();
+    for key in keys_of("") {
+        match defaults[&key].is_object() {
+            true => known.extend(keys_of(&format!("{key}.")).iter().map(|inner| format!("{key}.{inner}"))),
+            false => known.push(key),
+        }
+    }
+    let reference = page("config.md");
+    let mut listed: Vec<&str> =
+        reference.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
+    listed.sort_unstable();
+    known.sort_unstable();
+    assert_eq!(listed, known);
+
+    let environments = page("environments.md");
+    for key in [keys_of("env.0."), keys_of("env.0.reward.0.")].concat() {
+        assert!(environments.lines().any(|line| line.starts_with('|') && line.contains(&format!("`{key}`"))), "{key}");
+    }
+}

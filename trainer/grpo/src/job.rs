@@ -1,0 +1,192 @@
+//! What a config names, loaded: its environments, and its model up to the weights.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use rlvr_envs::{Case, Context, EnvConfig, Environment, Finding, Loaded, Report, Score, Severity, Split, Task};
+use rlvr_ledger::{Digest, Hasher};
+use rlvr_model::{Chat, Folder, Model, Saved, Settings};
+
+use crate::{Config, Error, Result, checkpoint};
+
+/// The Hugging Face Hub, which only the binary knows how to reach.
+pub trait Hub: rlvr_envs::Hub {
+    /// A folder with the model's config and tokenizer, and with its weights if `weights` is set.
+    fn model(&self, id: &str, revision: &str, weights: bool) -> std::result::Result<PathBuf, String>;
+}
+
+pub(crate) struct Env {
+    pub config: EnvConfig,
+    pub environment: Arc<dyn Environment>,
+    pub max_reward: f64,
+}
+
+impl Env {
+    pub fn tasks(&self, split: Split) -> &[Task] {
+        self.environment.tasks(split)
+    }
+}
+
+pub(crate) struct Job {
+    pub config: Config,
+    pub envs: Vec<Env>,
+    /// The base model: a fully trained checkpoint if the job starts from one, and otherwise `model.name`.
+    pub folder: Folder,
+    pub chat: Chat,
+    /// The trained weights that the job starts from.
+    pub start: Option<Saved>,
+    /// Digests of the environments' files.
+    pub inputs: BTreeMap<String, Digest>,
+}
+
+fn context<'a>(config: &Config, hub: &'a dyn Hub, more: Option<&Path>) -> Context<'a> {
+    let mut private: Vec<PathBuf> = config.key_path().ok().into_iter().chain(more.map(Path::to_owned)).collect();
+    config.clone().for_each_path(|key, path| {
+        if key == "out" || key.ends_with("tasks") {
+            private.push(path.clone());
+        }
+    });
+    Context::new(config.sandbox.clone(), private, hub)
+}
+
+pub(crate) fn load_envs(config: &Config, hub: &dyn Hub) -> Result<Vec<Loaded>> {
+    let context = context(config, hub, None);
+    config.env.iter().map(|env| Ok(rlvr_envs::load(env, &context)?)).collect()
+}
+
+fn base_folder(config: &Config, hub: &dyn Hub, weights: bool) -> Result<Folder> {
+    let name = &config.model.name;
+    if name.as_os_str().is_empty() {
+        return Err(Error::Input("`model.name` is missing; set it to a Hub id or a folder".to_owned()));
+    }
+    if !name.is_absolute() {
+        let revision = config.model.revision.as_deref().unwrap_or("main");
+        return Ok(Folder::open(&hub.model(&name.to_string_lossy(), revision, weights).map_err(Error::Input)?)?);
+    }
+    if !name.is_dir() {
+        return Err(Error::Input(format!("`model.name`: there is no folder {}", name.display())));
+    }
+    let folder = Folder::open(name)?;
+    folder.weight_files()?;
+    Ok(folder)
+}
+
+impl Job {
+    /// Reads everything that is quick to read, so that bad input is found before any weights load.
+    pub fn open(config: &Config, loaded: &[Loaded], start: Option<&Path>, hub: &dyn Hub) -> Result<Self> {
+        let start = start.map(Saved::open).transpose()?;
+        let folder = match &start {
+            Some(Saved::Full(folder)) => folder.clone(),
+            _ => base_folder(config, hub, false)?,
+        };
+        let chat = Chat::open(&folder, &config.model.template_args)?;
+        let (mut envs, mut inputs) = (Vec::new(), BTreeMap::new());
+        for (index, (config, loaded)) in config.env.iter().zip(loaded).enumerate() {
+            envs.push(Env {
+                config: config.clone(),
+                environment: loaded.environment.clone(),
+                max_reward: loaded.max_reward,
+            });
+            for (name, hex) in &loaded.digests {
+                let digest =
+                    serde_json::from_value(hex.as_str().into()).map_err(|error| Error::Failed(error.to_string()))?;
+                inputs.insert(format!("env.{index}.{name}"), digest);
+            }
+        }
+        Ok(Self { config: config.clone(), envs, folder, chat, start, inputs })
+    }
+
+    /// Downloads the weights if need be, and adds the digests of the model's files to `inputs`.
+    pub fn fetch_weights(&mut self, hub: &dyn Hub) -> Result<()> {
+        if !matches!(self.start, Some(Saved::Full(_))) {
+            self.folder = base_folder(&self.config, hub, true)?;
+        }
+        let digest = |names: Vec<String>| -> Result<Digest> {
+            let mut listing = Hasher::new();
+            for name in names {
+                let digest = Digest::of_file(&self.folder.path().join(&name))
+                    .map_err(|error| Error::Input(error.to_string()))?;
+                listing.update(format!("{digest}  {name}\n"));
+            }
+            Ok(listing.finish())
+        };
+        let model = digest([vec![Folder::CONFIG.to_owned()], self.folder.weight_files()?].concat())?;
+        let tokenizer =
+            digest(self.folder.small_files().filter(|&name| name != Folder::CONFIG).map(str::to_owned).collect())?;
+        self.inputs.extend([("model".to_owned(), model), ("tokenizer".to_owned(), tokenizer)]);
+        Ok(())
+    }
+
+    /// Loads the weights, with the adapter that the job starts from, or else with `fresh` as a new one.
+    pub fn load_model(&self, fresh: Option<&rlvr_model::Lora>, trainable: bool) -> Result<Model> {
+        let adapter = self.start.as_ref().filter(|saved| saved.lora().is_some());
+        let Config { seed, model, .. } = &self.config;
+        let lora = adapter.and_then(Saved::lora).or(fresh);
+        if let Some(Saved::Adapter { path, .. }) = adapter {
+            checkpoint::check_base(path, self.inputs.get("model"))?;
+        }
+        let settings = Settings {
+            lora,
+            train_base: trainable && lora.is_none(),
+            seed: *seed,
+            kernels: model.kernels,
+            frozen: model.dtype,
+        };
+        let mut model = Model::load(&self.folder, settings)?;
+        adapter.map(|saved| model.restore(saved)).transpose()?;
+        Ok(model)
+    }
+
+    /// Runs `work` on the model's own threads. Verifiers never wait for one of those.
+    pub fn on_threads<R: Send>(&self, work: impl FnOnce() -> Result<R> + Send) -> Result<R> {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(self.config.threads()).build();
+        pool.map_err(|error| Error::Failed(format!("cannot start threads: {error}")))?.install(work)
+    }
+
+    fn overlong(&self, env: &Env) -> Result<Option<Finding>> {
+        let mut cases = Vec::new();
+        for (split, max_tokens) in
+            [(Split::Train, self.config.sampling.max_tokens), (Split::Eval, self.config.eval_max_tokens())]
+        {
+            let (tasks, limit) = (env.tasks(split), self.prompt_limit(max_tokens)?);
+            let lengths: Vec<usize> =
+                tasks.par_iter().map(|task| Ok(self.prompt(env, task)?.len())).collect::<Result<_>>()?;
+            let overlong = tasks.iter().zip(lengths).filter(|&(_, length)| length > limit);
+            cases.extend(overlong.map(|(task, length)| Case {
+                task_id: task.id.clone(),
+                detail: format!("{length} tokens; the limit is {limit}"),
+            }));
+        }
+        let all = cases.len() == env.tasks(Split::Train).len() + env.tasks(Split::Eval).len();
+        let severity = if all { Severity::Fatal } else { Severity::Warning };
+        let summary = format!("{} prompts are too long, and would be skipped", cases.len());
+        Ok((!cases.is_empty()).then_some(Finding { severity, check: "overlong", summary, cases }))
+    }
+}
+
+/// Audits each environment on at most `limit` tasks of each split. Prompts are measured if the config names a model.
+pub fn check(config: &Config, limit: Option<usize>, hub: &dyn Hub) -> Result<Vec<Report>> {
+    let loaded = load_envs(config, hub)?;
+    let has_model = !config.model.name.as_os_str().is_empty();
+    let job = has_model.then(|| Job::open(config, &loaded, None, hub)).transpose()?;
+    let mut reports: Vec<Report> = loaded.iter().map(|loaded| rlvr_envs::audit(loaded, limit)).collect();
+    if let Some(job) = &job {
+        for (report, env) in reports.iter_mut().zip(&job.envs) {
+            report.findings.extend(job.overlong(env)?);
+            report.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+        }
+    }
+    Ok(reports)
+}
+
+/// Scores the rows of `file` with the environment called `name`, which may be left out if the config has only one.
+pub fn grade(config: &Config, name: Option<&str>, file: &Path, hub: &dyn Hub) -> Result<Vec<Score>> {
+    let mut chosen = config.env.iter().filter(|env| name.is_none_or(|name| env.id() == name));
+    let (Some(env), None) = (chosen.next(), chosen.next()) else {
+        let names: Vec<&str> = config.env.iter().map(EnvConfig::id).collect();
+        return Err(Error::Input(format!("choose one of the config's environments with --name: {}", names.join(", "))));
+    };
+    Ok(rlvr_envs::grade(env, &context(config, hub, Some(file)), file)?)
+}

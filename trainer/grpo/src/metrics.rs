@@ -1,0 +1,120 @@
+//! One line of `metrics.jsonl`, under TRL's names where TRL has one.
+
+use std::collections::BTreeMap;
+
+use rlvr_ledger::Episode;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::Config;
+use crate::advantage::{has_signal, mean, std};
+use crate::update::{Update, sampled_tokens};
+
+const VERSION: u32 = 1;
+
+/// The measurements of one step. One that is undefined, such as the mean reward of no scored episodes, is null.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Metrics(Map<String, Value>);
+
+/// What sampling measured that its episodes do not hold.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Sampled {
+    pub entropy: f64,
+    pub skipped_prompts: usize,
+    pub seconds: f64,
+}
+
+pub(crate) fn share(flags: impl Iterator<Item = bool> + Clone) -> Option<f64> {
+    mean(flags.map(|flag| f64::from(u8::from(flag))))
+}
+
+impl Metrics {
+    /// The number under a name such as `reward` or `tokens/sampled`.
+    pub fn get(&self, name: &str) -> Option<f64> {
+        self.0.get(name)?.as_f64()
+    }
+
+    pub(crate) fn set(&mut self, name: &str, value: impl Into<Value>) {
+        self.0.insert(name.to_owned(), value.into());
+    }
+
+    /// All that is known before the update.
+    pub(crate) fn of(config: &Config, step: u64, episodes: &[Episode], sampled: Sampled) -> Self {
+        let mut metrics = Self::default();
+        metrics.set("step", step);
+        metrics.set("version", VERSION);
+        metrics.add_episodes("", episodes.iter());
+        let rewards: Vec<Option<f64>> = episodes.iter().map(|episode| episode.reward).collect();
+        metrics.set(
+            "frac_reward_zero_std",
+            share(rewards.chunks(config.sampling.group_size).map(|group| !has_signal(group))),
+        );
+        metrics.set("entropy", sampled.entropy);
+        metrics.set("prompts/skipped", sampled.skipped_prompts);
+        metrics.set("tokens/sampled", episodes.iter().map(sampled_tokens).sum::<usize>());
+        metrics.set("time/sampling", sampled.seconds);
+        for env in config.env.iter().filter(|_| config.env.len() > 1) {
+            metrics.add_episodes(
+                &format!("env/{}/", env.id()),
+                episodes.iter().filter(|episode| episode.env_id == env.id()),
+            );
+        }
+        metrics
+    }
+
+    fn add_episodes<'a>(&mut self, prefix: &str, episodes: impl Iterator<Item = &'a Episode> + Clone) {
+        let mut set = |name: &str, value: Value| self.set(&format!("{prefix}{name}"), value);
+        let scored = episodes.clone().filter(|episode| episode.reward.is_some());
+        let rewards = scored.clone().filter_map(|episode| episode.reward);
+        set("reward", mean(rewards.clone()).into());
+        set("reward_std", std(rewards).into());
+        set("pass_rate", share(scored.clone().map(|episode| episode.passed)).into());
+        for (name, mean) in part_means(scored) {
+            set(&format!("rewards/{name}/mean"), mean.into());
+        }
+        set("episodes", episodes.clone().count().into());
+        set("episodes/ungradable", episodes.clone().filter(|episode| episode.reward.is_none()).count().into());
+        set("completions/mean_length", mean(episodes.clone().map(|episode| sampled_tokens(episode) as f64)).into());
+        set("completions/clipped_ratio", share(episodes.map(|episode| episode.truncated)).into());
+    }
+
+    /// With several iterations, the loss and its like are their means.
+    pub(crate) fn add_updates(&mut self, config: &Config, updates: &[Update], seconds: f64) {
+        let Some(first) = updates.first() else { return };
+        let mut average = |name, of: fn(&Update) -> f64| self.set(name, mean(updates.iter().map(of)));
+        average("loss", |update| update.loss);
+        average("grad_norm", |update| update.grad_norm);
+        average("learning_rate", |update| update.learning_rate);
+        average("clip_ratio/region_mean", |update| update.clip_ratio);
+        if config.grpo.beta > 0.0 {
+            average("kl", |update| update.kl);
+        }
+        self.set("sampling/sampling_logp_difference/mean", first.gap_sum / first.tokens.max(1) as f64);
+        self.set("sampling/sampling_logp_difference/max", first.gap_max);
+        self.set("tokens/trained", first.tokens);
+        self.set("updates/skipped", updates.iter().filter(|update| !update.grad_norm.is_finite()).count());
+        self.set("time/update", seconds);
+    }
+}
+
+/// The mean of each named reward, before weighting, so that correctness and format are reported apart.
+pub(crate) fn part_means<'a>(episodes: impl Iterator<Item = &'a Episode>) -> BTreeMap<String, f64> {
+    let mut parts = BTreeMap::<&str, Vec<f64>>::new();
+    for verdict in episodes.flat_map(|episode| &episode.turns).flat_map(|turn| &turn.verdicts) {
+        parts.entry(&verdict.name).or_default().extend(verdict.reward);
+    }
+    parts.into_iter().filter_map(|(name, rewards)| Some((name.to_owned(), mean(rewards.into_iter())?))).collect()
+}
+
+/// Why most of these episodes could not be graded, if that is so.
+pub(crate) fn mostly_ungradable<'a>(reasons: impl Iterator<Item = &'a str>, episodes: usize) -> Option<String> {
+    let mut counts = BTreeMap::<&str, usize>::new();
+    reasons.for_each(|reason| *counts.entry(reason).or_default() += 1);
+    let ungradable: usize = counts.values().sum();
+    let (reason, _) = counts.into_iter().max_by_key(|&(_, count)| count).filter(|_| 2 * ungradable > episodes)?;
+    Some(format!(
+        "{ungradable} of {episodes} episodes could not be graded, most often because: {}",
+        reason.escape_debug()
+    ))
+}

@@ -1,0 +1,216 @@
+//! Everything before the first step: checking the input, and creating or taking over the run folder.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+
+use rlvr_envs::{QUICK_SAMPLE, Split};
+use rlvr_ledger::{Digest, Run, RunWriter, Setup, SigningKey};
+use rlvr_model::Saved;
+
+use crate::checkpoint::Staged;
+use crate::job::{Job, load_envs};
+use crate::memory::Sizes;
+use crate::tasks::Cursor;
+use crate::train::{Event, Finished, Trainer};
+use crate::{Config, Error, Hub, Result};
+
+/// The run's own copy of the checkpoint that it started from, which the other run may prune.
+const START: &str = "start-checkpoint";
+const KEY_VARIABLE: &str = "RLVR_SIGNING_KEY";
+
+/// A run whose input has been checked. Nothing has been written, and no weights have been read.
+pub struct Training {
+    job: Job,
+    run: Option<Run>,
+    from: Option<Digest>,
+}
+
+/// What a run is about to do.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Plan {
+    pub committed_steps: u64,
+    /// Each environment's name, and how many train and eval tasks it has.
+    pub envs: Vec<(String, usize, usize)>,
+    /// The first task's messages as (role, content), and how many tokens they make.
+    pub first_prompt: (Vec<(String, String)>, usize),
+}
+
+impl Config {
+    /// `signing.key`, or `RLVR_SIGNING_KEY`, and whether it may be created: only the default one may.
+    fn key_source(&self) -> Result<(PathBuf, bool)> {
+        let variable = std::env::var_os(KEY_VARIABLE).filter(|value| !value.is_empty());
+        if variable.as_ref().is_some_and(|value| value.to_string_lossy().contains("PRIVATE KEY")) {
+            return Err(Error::Input(format!("{KEY_VARIABLE} must be the path of a key file, not the key itself")));
+        }
+        let default = || Some((dirs::config_dir()?.join("rlvr/signing-key.pem"), true));
+        (self.signing.key.clone().or(variable.map(PathBuf::from)).map(|path| (path, false)).or_else(default))
+            .ok_or_else(|| {
+                Error::Input(format!("there is no home folder for a signing key; set `signing.key` or {KEY_VARIABLE}"))
+            })
+    }
+
+    /// Where the private signing key is, or will be.
+    pub fn key_path(&self) -> Result<PathBuf> {
+        Ok(self.key_source()?.0)
+    }
+
+    /// Where the weights of `from` are: in the run's own copy, once it has one.
+    pub(crate) fn start_checkpoint(&self) -> Option<PathBuf> {
+        let copy = self.out().join(START);
+        self.from.as_ref().map(|from| if copy.exists() { copy } else { from.clone() })
+    }
+}
+
+impl Training {
+    /// With `resume`, a run in `out` is continued; without, it is refused.
+    pub fn prepare(mut config: Config, resume: bool, hub: &dyn Hub) -> Result<Self> {
+        let run = if resume { Run::open(config.out())? } else { None };
+        match &run {
+            Some(run) => adopt(&mut config, run)?,
+            None => {
+                RunWriter::check_vacant(config.out())?;
+                if config.out().join(START).exists() {
+                    return Err(Error::Input(format!(
+                        "{} is in the way; choose another `out`",
+                        config.out().join(START).display()
+                    )));
+                }
+            }
+        }
+        if let (key, false) = config.key_source()? {
+            SigningKey::load(&key)?;
+        }
+        config.resolved()?;
+
+        let loaded = load_envs(&config, hub)?;
+        for (loaded, env) in loaded.iter().zip(&config.env) {
+            if loaded.environment.tasks(Split::Train).is_empty() {
+                return Err(Error::Input(format!("`{}` has no training tasks; set its `tasks`", env.id())));
+            }
+            let report = rlvr_envs::audit(loaded, Some(QUICK_SAMPLE));
+            if report.stops_training() {
+                return Err(Error::Input(format!(
+                    "the tasks and rewards failed their check, so training would be wasted\n{report}"
+                )));
+            }
+            report
+                .findings
+                .iter()
+                .for_each(|finding| tracing::warn!("{}: {} (`rlvr check` lists them)", env.id(), finding.summary));
+        }
+
+        let start = config.start_checkpoint();
+        let job = Job::open(&config, &loaded, start.as_deref(), hub)?;
+        if let Some(Saved::Adapter { path, lora }) = &job.start
+            && Some(lora) != config.lora().as_ref()
+        {
+            let (rank, alpha, targets) = (lora.rank, lora.alpha, serde_json::json!(lora.targets));
+            return Err(Error::Input(format!(
+                "to continue the adapter in {}, [lora] needs rank = {rank}, alpha = {alpha} and targets = {targets}",
+                path.display()
+            )));
+        }
+        if config.evaluates_at(config.steps) {
+            if !job.has_eval_tasks() {
+                return Err(Error::Input(
+                    "[eval] asks for evaluations, but no environment has `eval_tasks`".to_owned(),
+                ));
+            }
+            job.eval_tasks()?;
+        }
+        let training = Self { job, run, from: start.as_deref().map(Digest::of_dir).transpose()? };
+        training.plan()?;
+        training.check_inputs()?;
+        Ok(training)
+    }
+
+    pub fn plan(&self) -> Result<Plan> {
+        let job = &self.job;
+        let (assignments, _) = Cursor::new(job, Vec::new()).next(job)?;
+        let messages = assignments[0].task.prompt.iter().map(|message| (message.role.clone(), message.content.clone()));
+        let count = |env: &crate::job::Env| {
+            (env.config.id().to_owned(), env.tasks(Split::Train).len(), env.tasks(Split::Eval).len())
+        };
+        Ok(Plan {
+            committed_steps: self.run.as_ref().map_or(0, Run::last_step),
+            envs: job.envs.iter().map(count).collect(),
+            first_prompt: (messages.collect(), assignments[0].prompt.len()),
+        })
+    }
+
+    /// Paths may change on a resume, but not the bytes behind them.
+    fn check_inputs(&self) -> Result<()> {
+        let Some(run) = self.run.as_ref().filter(|run| run.last_step() > 0) else { return Ok(()) };
+        let earlier = run.manifest(run.last_step())?.provenance;
+        let changed = self.job.inputs.iter().find(|&(name, digest)| earlier.inputs.get(name) != Some(digest));
+        match changed.map(|(name, _)| name.as_str()).or((earlier.from_checkpoint != self.from).then_some("from")) {
+            None => Ok(()),
+            Some(name) => Err(Error::Input(format!(
+                "cannot resume {}: the files of `{name}` are not the ones that it was trained with",
+                run.dir().display()
+            ))),
+        }
+    }
+
+    /// Trains until `steps` or until `stop` is set. A run that is already done only has its derived files put right.
+    pub fn run(
+        mut self,
+        hub: &dyn Hub,
+        stop: &AtomicBool,
+        report: &mut (dyn FnMut(Event<'_>) + Send),
+    ) -> Result<Finished> {
+        self.job.fetch_weights(hub)?;
+        self.check_inputs()?;
+        let Self { mut job, run, from } = self;
+        let config = job.config.clone();
+        let model = job.on_threads(|| job.load_model(config.lora().as_ref(), true))?;
+        let sizes = Sizes::fit(&config, &model, true)?;
+
+        let key = match config.key_source()? {
+            (path, true) => SigningKey::load_or_create(&path)?,
+            (path, false) => SigningKey::load(&path)?,
+        };
+        let setup = Setup { config: config.resolved()?, key, sft: config.sft.clone() };
+        let writer = match run {
+            Some(run) => RunWriter::resume(run, setup)?,
+            None => RunWriter::create(config.out(), setup)?,
+        };
+        let copy = config.out().join(START);
+        if let Some(from) = config.from.as_ref().filter(|_| !copy.exists()) {
+            Staged::write(&copy, |into| copy_folder(from, into).map_err(Error::io(from)))?.publish()?;
+            job.start = Some(Saved::open(&copy)?);
+        }
+        job.on_threads(|| Trainer::resume(&job, model, writer, sizes, from, stop, report)?.train())
+    }
+}
+
+/// Checks that `config` continues `run`, and lets it inherit the checkpoint that the run started from.
+fn adopt(config: &mut Config, run: &Run) -> Result<()> {
+    let earlier = Config::parse(&run.dir().join("config.toml"), run.config(), &[])?;
+    config.check_continues(&earlier)?;
+    let (copy, given) = (run.dir().join(START), config.from.take());
+    // A restart script repeats --from, perhaps after that checkpoint has been pruned.
+    let differs = match (&given, &earlier.from) {
+        (Some(given), Some(_)) if given.exists() && copy.exists() => Digest::of_dir(given)? != Digest::of_dir(&copy)?,
+        (given, earlier) => given.is_some() && earlier.is_none(),
+    };
+    if differs {
+        return Err(Error::Input(format!(
+            "cannot resume {}: it did not start from this `from` checkpoint",
+            run.dir().display()
+        )));
+    }
+    config.from = given.or(earlier.from);
+    Ok(())
+}
+
+fn copy_folder(from: &Path, into: &Path) -> std::io::Result<()> {
+    fs::create_dir_all(into)?;
+    fs::read_dir(from)?.try_for_each(|entry| {
+        let name = entry?.file_name();
+        let (from, into) = (from.join(&name), into.join(&name));
+        if from.is_dir() { copy_folder(&from, &into) } else { fs::copy(from, into).map(drop) }
+    })
+}

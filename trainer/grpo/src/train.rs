@@ -1,0 +1,321 @@
+//! The loop. `Trainer::step` is one whole training step.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use rlvr_ledger::{Digest, Episode, Manifest, Provenance, RunWriter, Split};
+use rlvr_model::{Model, Sampling};
+use serde::{Deserialize, Serialize};
+
+use crate::advantage::advantages;
+use crate::checkpoint::{Checkpoints, Staged};
+use crate::job::Job;
+use crate::journal::Journal;
+use crate::memory::Sizes;
+use crate::metrics::{Sampled, mostly_ungradable};
+use crate::rollout::Rollouts;
+use crate::tasks::{Cursor, Position};
+use crate::update::{Learner, weights_digest};
+use crate::{Error, Evaluation, Metrics, Result};
+
+/// A run stops when most episodes of its latest steps are ungradable; those steps hold at least this many groups.
+const WATCHED_GROUPS: usize = 12;
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// The weights are loaded, and those of this many steps are in a checkpoint. From now on `stop` is watched.
+    Started {
+        step: u64,
+    },
+    /// A committed step was applied again.
+    Reapplied {
+        step: u64,
+    },
+    Step(&'a Metrics),
+    Evaluated(&'a Evaluation),
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Finished {
+    pub checkpoint: PathBuf,
+    pub evaluations: Vec<Evaluation>,
+}
+
+/// The `trainer` value of a manifest: what a resume needs besides the episodes.
+#[derive(Serialize, Deserialize)]
+struct Note {
+    /// Each environment's position after this step.
+    cursor: Vec<Position>,
+    /// `steps` at the time, on which the schedule depends.
+    steps: u64,
+    micro_batch: usize,
+    sampled: Sampled,
+    /// A step commits before its update, so its metrics are signed by the step after it.
+    previous_metrics: Option<Metrics>,
+}
+
+impl Note {
+    fn of(manifest: &Manifest) -> Result<Self> {
+        Self::deserialize(&manifest.provenance.trainer).map_err(|error| {
+            Error::Failed(format!("the manifest of step {} cannot be resumed from: {error}", manifest.step))
+        })
+    }
+}
+
+pub(crate) struct Trainer<'a> {
+    job: &'a Job,
+    learner: Learner,
+    writer: RunWriter,
+    cursor: Cursor,
+    sizes: Sizes,
+    from: Option<Digest>,
+    /// The last step whose update is in the weights, and the last that is in a checkpoint.
+    applied: u64,
+    saved: u64,
+    metrics: Journal,
+    last_metrics: Option<Metrics>,
+    evals: Journal,
+    evaluations: BTreeMap<u64, Evaluation>,
+    /// For each of the latest steps, the reasons of its ungradable episodes.
+    ungradable: VecDeque<Vec<String>>,
+    stop: &'a AtomicBool,
+    report: &'a mut (dyn FnMut(Event<'_>) + Send),
+}
+
+impl<'a> Trainer<'a> {
+    /// Takes up the run at its newest checkpoint. A new run is one with no steps to take up.
+    pub fn resume(
+        job: &'a Job,
+        model: Model,
+        writer: RunWriter,
+        sizes: Sizes,
+        from: Option<Digest>,
+        stop: &'a AtomicBool,
+        report: &'a mut (dyn FnMut(Event<'_>) + Send),
+    ) -> Result<Self> {
+        let (config, run) = (&job.config, writer.run());
+        let last = run.last_step();
+        let mut learner = Learner::new(config, model);
+        let saved = Checkpoints(config).restore(last, &mut learner)?;
+
+        let metrics = Journal(config.out().join("metrics.jsonl"));
+        let (mut lines, mut positions) = (Vec::new(), Vec::new());
+        for step in 1..=last {
+            let note = Note::of(&run.manifest(step)?)?;
+            lines.extend(note.previous_metrics);
+            positions = note.cursor;
+            if step == last {
+                // If the last step is still to be applied and has no line, it gets a whole one then.
+                let partial = || Ok::<_, Error>(Metrics::of(config, step, &run.episodes(step)?, note.sampled));
+                lines.extend(metrics.read().remove(&step).map(Ok).or((saved == step).then(partial)).transpose()?);
+            }
+        }
+        metrics.replace(&lines)?;
+        let last_metrics = lines.pop().filter(|line| line.get("step") == Some(last as f64));
+
+        // Before the first commit nothing has pinned the inputs, so an evaluation may be of other ones.
+        let evals = Journal(config.out().join("eval.jsonl"));
+        let mut evaluations = evals.read();
+        evaluations.retain(|&step, _| step <= last && last > 0);
+        if evals.0.exists() {
+            evals.replace(evaluations.values())?;
+        }
+        let (cursor, ungradable) = (Cursor::new(job, positions), VecDeque::new());
+        Ok(Self {
+            job,
+            learner,
+            writer,
+            cursor,
+            sizes,
+            from,
+            applied: saved,
+            saved,
+            metrics,
+            last_metrics,
+            evals,
+            evaluations,
+            ungradable,
+            stop,
+            report,
+        })
+    }
+
+    pub fn train(mut self) -> Result<Finished> {
+        (self.report)(Event::Started { step: self.applied });
+        let result = self.all_steps();
+        if matches!(result, Err(Error::Interrupted)) {
+            self.publish(self.stage(self.saved < self.applied)?)?;
+        }
+        result?;
+        self.writer.seal()?;
+        Ok(Finished {
+            checkpoint: Checkpoints(&self.job.config).dir(self.saved),
+            evaluations: self.evaluations.into_values().collect(),
+        })
+    }
+
+    fn all_steps(&mut self) -> Result<()> {
+        let config = &self.job.config;
+        self.evaluate_if_due()?;
+        for step in self.applied + 1..=config.steps {
+            if self.stop.load(Ordering::Relaxed) {
+                return Err(Error::Interrupted);
+            }
+            if step <= self.writer.run().last_step() { self.reapply(step) } else { self.step(step) }?;
+            self.evaluate_if_due()?;
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, step: u64) -> Result<()> {
+        let started = Instant::now();
+        let (mut episodes, sampled) = self.sample(step)?;
+        self.commit(step, &mut episodes, sampled)?;
+        let mut metrics = Metrics::of(&self.job.config, step, &episodes, sampled);
+        self.learn(step, self.job.config.steps, &episodes, &mut metrics)?;
+        self.finish(Some(metrics), || started.elapsed().as_secs_f64())?;
+        self.watch_ungradable(step, &episodes)
+    }
+
+    /// Samples and scores a group for each of the next tasks, and gives each episode its advantage.
+    fn sample(&mut self, step: u64) -> Result<(Vec<Episode>, Sampled)> {
+        let started = Instant::now();
+        let config = &self.job.config;
+        let (assignments, skipped_prompts) = self.cursor.next(self.job)?;
+        let rollouts = Rollouts {
+            model: &self.learner.model,
+            chat: &self.job.chat,
+            sampling: Sampling::at(config.sampling.temperature as f32),
+            split: Split::Train,
+            seed: config.seed,
+            step,
+            group_size: config.sampling.group_size,
+            max_tokens: config.sampling.max_tokens,
+            max_turn_tokens: config.sampling.max_turn_tokens,
+            live_rollouts: self.sizes.live_rollouts,
+            stop: self.stop,
+        };
+        let mut played = rollouts.play(&assignments)?;
+        let rewards: Vec<Option<f64>> = played.episodes.iter().map(|episode| episode.reward).collect();
+        let advantages = advantages(&rewards, config.sampling.group_size, config.grpo.scale_rewards);
+        played.episodes.iter_mut().zip(advantages).for_each(|(episode, advantage)| episode.advantage = advantage);
+        Ok((
+            played.episodes,
+            Sampled { entropy: played.entropy, skipped_prompts, seconds: started.elapsed().as_secs_f64() },
+        ))
+    }
+
+    fn commit(&mut self, step: u64, episodes: &mut [Episode], sampled: Sampled) -> Result<()> {
+        let config = &self.job.config;
+        let note = Note {
+            cursor: self.cursor.positions.clone(),
+            steps: config.steps,
+            micro_batch: self.sizes.micro_batch,
+            sampled,
+            previous_metrics: self.last_metrics.take(),
+        };
+        let provenance = Provenance {
+            build: format!("rlvr {} {}-{}", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH, std::env::consts::OS),
+            device: format!("cpu {}", config.model.kernels.describe()),
+            sandbox: serde_json::json!(config.sandbox.mode).as_str().unwrap_or_default().to_owned(),
+            weights: weights_digest(&self.learner.model)?,
+            inputs: self.job.inputs.clone(),
+            from_checkpoint: self.from,
+            trainer: serde_json::json!(note),
+        };
+        self.writer.commit(step, episodes, provenance)?;
+        Ok(())
+    }
+
+    fn learn(&mut self, step: u64, steps: u64, episodes: &[Episode], metrics: &mut Metrics) -> Result<()> {
+        let started = Instant::now();
+        let updates = self.learner.learn(&self.job.config, episodes, [step, steps], self.sizes.micro_batch)?;
+        metrics.add_updates(&self.job.config, &updates, started.elapsed().as_secs_f64());
+        self.applied = step;
+        Ok(())
+    }
+
+    /// Applies a committed step again, from its record.
+    fn reapply(&mut self, step: u64) -> Result<()> {
+        let started = Instant::now();
+        let run = self.writer.run();
+        let (manifest, episodes, is_last) = (run.manifest(step)?, run.episodes(step)?, step == run.last_step());
+        if manifest.provenance.weights != weights_digest(&self.learner.model)? {
+            tracing::warn!(
+                "the weights before step {step} differ from the recorded ones, as rounding does on another build, CPU or memory budget"
+            );
+        }
+        let note = Note::of(&manifest)?;
+        let mut metrics = Metrics::of(&self.job.config, step, &episodes, note.sampled);
+        self.learn(step, note.steps, &episodes, &mut metrics)?;
+        (self.report)(Event::Reapplied { step });
+        let unlogged = is_last && self.last_metrics.is_none();
+        self.finish(unlogged.then_some(metrics), || note.sampled.seconds + started.elapsed().as_secs_f64())
+    }
+
+    /// Logs a step, and saves it if that is due. The checkpoint is written first, so that `step_time` covers it, and
+    /// appears last, because a step that is in a checkpoint is never applied again to get its metrics.
+    fn finish(&mut self, metrics: Option<Metrics>, seconds: impl FnOnce() -> f64) -> Result<()> {
+        let config = &self.job.config;
+        let staged =
+            self.stage(self.applied.is_multiple_of(config.checkpoint.every) || self.applied == config.steps)?;
+        if let Some(mut metrics) = metrics {
+            metrics.set("step_time", seconds());
+            self.metrics.append(&metrics)?;
+            (self.report)(Event::Step(&metrics));
+            self.last_metrics = Some(metrics);
+        }
+        self.publish(staged)
+    }
+
+    fn stage(&self, due: bool) -> Result<Option<Staged>> {
+        due.then(|| Checkpoints(&self.job.config).stage(self.applied, &self.learner, self.job)).transpose()
+    }
+
+    fn publish(&mut self, staged: Option<Staged>) -> Result<()> {
+        let Some(staged) = staged else { return Ok(()) };
+        staged.publish()?;
+        self.saved = self.applied;
+        Checkpoints(&self.job.config).settle(self.saved)
+    }
+
+    fn evaluate_if_due(&mut self) -> Result<()> {
+        let step = self.applied;
+        if self.job.config.evaluates_at(step) && !self.evaluations.contains_key(&step) {
+            let evaluation = self.job.evaluate(&self.learner.model, Some(step), self.sizes, self.stop)?;
+            self.evals.append(&evaluation)?;
+            (self.report)(Event::Evaluated(&evaluation));
+            self.evaluations.insert(step, evaluation);
+        }
+        Ok(())
+    }
+
+    fn watch_ungradable(&mut self, step: u64, episodes: &[Episode]) -> Result<()> {
+        let config = &self.job.config;
+        let reasons: Vec<String> =
+            episodes.iter().filter(|episode| episode.reward.is_none()).map(|episode| episode.reason.clone()).collect();
+        if let Some(reason) = reasons.first() {
+            tracing::warn!(
+                "step {step}: {} of {} episodes are ungradable: {}",
+                reasons.len(),
+                episodes.len(),
+                reason.escape_debug()
+            );
+        }
+        let watched = WATCHED_GROUPS.div_ceil(config.sampling.prompts);
+        self.ungradable.push_front(reasons);
+        self.ungradable.truncate(watched);
+        let enough = self.ungradable.len() as u64 >= config.steps.min(watched as u64);
+        match mostly_ungradable(
+            self.ungradable.iter().flatten().map(String::as_str),
+            self.ungradable.len() * episodes.len(),
+        ) {
+            Some(why) if enough => Err(Error::Failed(format!("stopped at step {step}: of late, {why}"))),
+            _ => Ok(()),
+        }
+    }
+}
