@@ -196,6 +196,10 @@ impl Reader<'_> {
     fn relation(&mut self, left: &Expr, sign: char, right: &Expr) -> Result<Relation> {
         let (left, right) = (self.value(left)?, self.value(right)?);
         let difference = self.algebra.subtract(&left, &right)?;
+        // `1 < 2` has no variable to solve for, so it is compared by its spelling.
+        if self.algebra.is_constant(&difference.top) {
+            return Err(Fault::Syntax);
+        }
         Ok(match sign {
             '>' => Relation { sign: '<', difference: difference.negated() },
             '≥' => Relation { sign: '≤', difference: difference.negated() },

@@ -16,6 +16,8 @@ const FILLERS: [&str; 35] = [
 const ALTERNATIVES: [&str; 5] = ["or", "或", "vs", "versus", "unless"];
 const GUESSES: [&str; 8] = ["maybe", "perhaps", "possibly", "probably", "alternatively", "could", "might", "may"];
 const RETRACTIONS: [&str; 5] = ["actually", "wait", "otherwise", "correction", "also"];
+/// Operators that a word cuts off from their formula, as in "3 boxes * 4".
+const SIGNS: [&str; 4] = ["+", "*", "×", "÷"];
 const DENIALS: [&str; 10] = ["not", "不", "t", "never", "cannot", "≠", "<", ">", "≤", "≥"];
 
 /// The last side of `61 * 5 = 305`, when what comes before it is arithmetic. The working is not what is graded.
@@ -23,7 +25,8 @@ pub(super) fn result_of(formula: &str) -> Option<&str> {
     if let Some((note, result)) = formula.rsplit_once(">>") {
         return note.rsplit_once("<<")?.0.trim_end_matches([' ', '$', '€', '£']).ends_with('=').then_some(result);
     }
-    let (working, result) = formula.rsplit_once(['=', '≈'])?;
+    let arrow = formula.rsplit_once("->").or_else(|| formula.rsplit_once("=>")).filter(|(_, rest)| !rest.contains('='));
+    let (working, result) = arrow.or_else(|| formula.rsplit_once(['=', '≈', '→']))?;
     let is_operator = |word: &str| matches!(word, "" | "x" | "X" | "times" | "cdot" | "div" | "frac" | "dfrac");
     let is_arithmetic = working.split(|c: char| !c.is_alphabetic()).all(is_operator)
         && working.split(['x', 'X']).skip(1).all(|rest| rest.trim_start().starts_with(|c: char| c.is_ascii_digit()))
@@ -61,17 +64,36 @@ impl<'a> Prose<'a> {
     }
 
     fn is_operation(&self, at: usize) -> bool {
-        words::is_operation(&self.word(at)) || self.is(at, &["times", "over", "to", "/"]) && self.is_math(at + 1)
+        let is_sign = |at: usize| self.is(at, &SIGNS) && self.is_math(at + 1);
+        let joins = self.is(at, &["times", "over", "to", "/"]) && self.is_math(at + 1);
+        words::is_operation(&self.word(at))
+            || joins
+            || is_sign(at)
+            || self.kind(at) == Some(Kind::Word) && is_sign(at + 1)
     }
 
     /// Whether the formula at `at` ends a calculation in words: "half of 30", "61 multiplied by 5".
     fn is_operand(&self, at: usize) -> bool {
         let back = |steps: usize| at.wrapping_sub(steps);
         let is_sign = self.is(back(1), &["minus"]) && !self.is_math(back(2));
-        !is_sign && words::is_operation(&self.word(back(1)))
+        let follows_operator = !is_sign && words::is_operation(&self.word(back(1)))
             || self.is(back(1), &["of", "by"]) && words::is_operation(&self.word(back(2)))
             || self.is(back(1), &["times", "over", "/"]) && self.is_math(back(2))
             || self.is(back(1), &["twice"])
+            || self.is(back(1), &SIGNS);
+        follows_operator && self.result(at).is_none()
+    }
+
+    /// The result of the calculation at `at`, which may have begun in words: "61 multiplied by 5 = 305".
+    fn result(&self, at: usize) -> Option<&'a str> {
+        let (text, before) = (self.pieces[at].text, at.wrapping_sub(1));
+        let began_in_words = self.is(before, &SIGNS)
+            || self.is(before, &["times", "by", "and", "of", "from", "to", "over", "with"])
+            || words::is_operation(&self.word(before));
+        let is_number = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit() || b" .,".contains(&byte));
+        let tail =
+            text.split_once('=').filter(|(last, result)| began_in_words && is_number(last) && !result.contains('='));
+        result_of(text).or(tail.map(|(_, result)| result))
     }
 
     /// Searches stay near their start, so that the work is linear in the reply.
@@ -105,7 +127,11 @@ impl<'a> Prose<'a> {
             };
             let linked = self.skip(at + 1, is_link);
             let is_filler = |piece: &Piece| piece.text == "\n" || piece.is(&FILLERS) && !piece.is(&["no"]);
-            (linked > at + 1).then(|| self.skip(linked, is_filler))
+            let start = self.skip(linked, is_filler);
+            // In "the answer is even" the last filler is the answer.
+            let is_bare =
+                start > linked && self.sentence_end(start) == start && self.kind(start - 1) == Some(Kind::Word);
+            (linked > at + 1).then_some(start - usize::from(is_bare))
         })
     }
 
@@ -147,7 +173,7 @@ impl<'a> Prose<'a> {
         // A calculation or a remark in brackets starts a statement of its own.
         let continues = |at: usize, joined: bool| {
             let text = self.pieces[at].text;
-            result_of(text).is_none() && (joined || !text.starts_with('('))
+            self.result(at).is_none() && (joined || !text.starts_with('('))
         };
         let (mut first, mut last) = (at, at);
         while at - first < 64 {
@@ -175,13 +201,13 @@ impl<'a> Prose<'a> {
         let mut text = String::new();
         if let Some(before) = range.start.checked_sub(1) {
             let subtracts = before > 0 && self.is_math(before - 1);
-            if self.is(before, &["negative", "minus"]) && !subtracts {
+            if self.is(before, &["negative", "minus"]) && !subtracts && self.result(range.start).is_none() {
                 text.push('-');
             }
         }
-        for piece in &self.pieces[range.clone()] {
+        for (at, piece) in range.clone().zip(&self.pieces[range.clone()]) {
             let part = match piece.kind {
-                Kind::Math => result_of(piece.text).unwrap_or(piece.text),
+                Kind::Math => self.result(at).unwrap_or(piece.text),
                 _ => piece.text,
             };
             let part = part.trim_matches(['*', ' ']).trim_end_matches(['(', '[']);
@@ -192,7 +218,8 @@ impl<'a> Prose<'a> {
         for at in range.end..range.end + 4 {
             let word = self.word(at);
             let is_unit = words::unit(&word).is_some() && word != "in";
-            let is_part = matches!(&*word, "percent" | "square" | "cubic") || word == "per" && at > range.end;
+            let is_part = matches!(&*word, "percent" | "square" | "cubic" | "units")
+                || (word == "per" || word.starts_with('^')) && at > range.end;
             if !(is_unit || is_part || words::scale(&word).is_some()) {
                 break;
             }
@@ -220,7 +247,7 @@ impl<'a> Prose<'a> {
         if is_marked || denied || widened || withdrawn {
             return denied || widened || withdrawn;
         }
-        let bound = self.is(back(1), &["to"]) && self.is_math(back(2))
+        let bound = self.is(back(1), &["to"]) && self.is_math(back(2)) && self.result(range.start).is_none()
             || self.is(back(1), &["than"])
             || self.is(back(1), &["least", "most"]) && self.is(back(3), &["is"]);
         let has_fraction = self.is(range.end, &["and"]) && self.is(range.end + 2, &["half", "third", "quarter"]);
@@ -283,7 +310,7 @@ impl<'a> Prose<'a> {
     }
 
     fn ends_statement(&self, at: usize) -> bool {
-        let is_plain = !self.pieces.get(at).is_some_and(|piece| result_of(piece.text).is_some());
+        let is_plain = self.pieces.get(at).is_none_or(|piece| result_of(piece.text).is_none());
         is_plain && (self.sentence_end(at) <= at + 3 || self.is(at + 1, &["is", "instead"]))
     }
 
@@ -299,6 +326,12 @@ impl<'a> Prose<'a> {
             let value = is_cue.then(|| self.skip(at + 1, is_lead))?;
             self.ends_statement(value).then(|| self.value_at(value))?
         })
+    }
+
+    /// Every option letter that the reply names.
+    pub fn options(&self) -> impl Iterator<Item = String> {
+        let letters = self.pieces.iter().filter(|piece| piece.kind == Kind::Math).map(|piece| piece.text);
+        letters.filter(|text| matches!(text.trim_matches(['(', ')']), "A" | "B" | "C" | "D" | "E")).map(str::to_owned)
     }
 
     /// Values that earlier sentences give in the very words of the one that ends at `at`: "It is 7. It is 8."

@@ -118,6 +118,10 @@ impl Formula {
         }
     }
 
+    pub fn is_option(&self) -> bool {
+        self.tokens.iter().find(|token| **token != Token::Mark('(')).is_some_and(is_option)
+    }
+
     pub fn is_number(&self) -> bool {
         self.meaning.is_ok() && self.stated().is_some_and(Expr::is_worked_out)
     }

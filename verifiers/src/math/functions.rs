@@ -37,7 +37,7 @@ impl Algebra {
             ("arcsin" | "arccos" | "arctan", [x]) => self.special_angle(name, x)?,
             ("floor", [x]) => self.floor(x)?,
             ("ceil", [x]) => self.floor(&x.clone().negated())?.map(Value::negated),
-            ("!", [n]) => self.falling(n, n, 1)?,
+            ("!", [n]) => self.factorial(n)?,
             ("!!", [n]) => self.falling(n, n, 2)?,
             ("binom", [n, k]) => self.binomial(n, k)?,
             _ => None,
@@ -139,7 +139,7 @@ impl Algebra {
         }
         let whole = n.rational().filter(BigRational::is_integer).map(|n| n.to_integer());
         match (whole, count.to_u32()) {
-            (Some(n), Some(count)) if u64::from(count) * n.bits() <= MAX_BITS => {
+            (Some(n), Some(count)) if u64::from(count) * n.bits().max((count | 1).ilog2().into()) <= MAX_BITS => {
                 self.spend(count.into())?;
                 let product = (0..count).step_by(stride).fold(BigInt::one(), |product, step| product * (&n - step));
                 Ok(Some(BigRational::from(product).into()))
@@ -154,6 +154,17 @@ impl Algebra {
             }
             _ => Ok(None),
         }
+    }
+
+    /// `(n + k)!` is written with `n!`, so that `n (n - 1)!` and `n!` meet.
+    fn factorial(&mut self, n: &Value) -> Result<Option<Value>> {
+        let shift = n.polynomial().filter(|terms| terms.len() > 1).and_then(|terms| terms.get(&Vec::new()));
+        let Some(shift) = shift.filter(|shift| shift.is_integer()) else { return self.falling(n, n, 1) };
+        let base = self.subtract(n, &shift.clone().into())?;
+        let larger = if shift.is_positive() { n } else { &base };
+        let Some(between) = self.falling(larger, &shift.abs().into(), 1)? else { return Ok(None) };
+        let whole = self.call("!", vec![base])?;
+        if shift.is_positive() { self.multiply(&whole, &between) } else { self.divide(&whole, &between) }.map(Some)
     }
 
     fn binomial(&mut self, n: &Value, k: &Value) -> Result<Option<Value>> {

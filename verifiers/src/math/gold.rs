@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use super::AnswerFormat;
 use super::algebra::Algebra;
 use super::formula::Formula;
-use super::lexer::Token;
+use super::lexer::{Token, split_group};
 use super::limits::{Fault, MAX_CLAIMS, MAX_TEXT};
 use super::prose::{Kind, Prose};
 use crate::reasoning::after_reasoning;
@@ -97,15 +97,16 @@ fn problem(formula: &Formula) -> Option<String> {
     let is_solution = words > MAX_WORDS || words > 2 && formula.meaning.is_err() && formula.text.contains('\n');
     let is_placeholder =
         ["nan", "null", "n/a", "proof", "unknown"].iter().any(|w| w.eq_ignore_ascii_case(&formula.text));
-    let is_whole = count(|token| *token == Token::Mark('{')) == count(|token| *token == Token::Mark('}'))
-        && count(|token| matches!(token, Token::Mark('(' | '[')))
-            == count(|token| matches!(token, Token::Mark(')' | ']')))
+    let is_balanced = matches!(split_group(&format!("{}}}", formula.text)), Some((_, "")));
+    let is_whole = count(|token| matches!(token, Token::Mark('(' | '[')))
+        == count(|token| matches!(token, Token::Mark(')' | ']')))
         && count(|token| !matches!(token, Token::Mark(_) | Token::Function(_))) > 0
         && !formula.text.contains("\\boxed")
         && !matches!(formula.tokens.last(), Some(Token::Mark('+' | '-' | '*' | '/' | '^' | '=') | Token::Function(_)));
     match formula.meaning {
         _ if is_solution => Some("reads as a solution; put its answer in \\boxed{} or after ####".into()),
         _ if is_placeholder => Some("is a placeholder".into()),
+        Ok(_) | Err(Fault::Syntax | Fault::TooCostly) if !is_balanced => Some(Fault::Syntax.to_string()),
         Ok(_) => None,
         Err(Fault::Syntax | Fault::TooCostly) if is_whole => None,
         Err(fault) => Some(fault.to_string()),

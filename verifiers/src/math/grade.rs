@@ -7,6 +7,7 @@ use super::answer::Answer;
 use super::claims::result_of;
 use super::formula::Formula;
 use super::gold::{Gold, combine};
+use super::lexer::Token;
 use super::limits::{MAX_CLAIMS, MAX_TEXT};
 use super::prose::{Kind, Prose};
 use super::{AnswerFormat, echo, quote, words};
@@ -59,6 +60,7 @@ pub(super) fn grade(gold: &Gold, question: &str, response: &str, format: AnswerF
 
     let texts = distinct(places.iter().map(|place| grader.text(place)))?;
     let texts: Vec<String> = texts.into_iter().map(|text| grader.unwrapped(text, is_marked)).collect();
+    let texts: Vec<String> = texts.into_iter().map(|text| without_subject(text, grader.gold, question)).collect();
     let given = combine(&texts, &mut grader.algebra).ok_or("no answer")?;
     match grader.gold.accepts(&given, &mut grader.algebra) {
         Ok(true) => {}
@@ -77,6 +79,9 @@ pub(super) fn grade(gold: &Gold, question: &str, response: &str, format: AnswerF
         remarks.extend(distinct(phrases.iter().map(|place| grader.text(place)))?);
     } else if !is_announced && !wordy {
         rivals.extend(distinct(prose.repeats(places[0].start))?);
+        if given.is_option() {
+            rivals.extend(distinct(prose.options())?);
+        }
     }
     let others = rivals.iter().map(|text| (text, true)).chain(remarks.iter().map(|text| (text, false)));
     for (other, is_offered) in others {
@@ -113,11 +118,15 @@ impl Grader<'_> {
         prose.phrases().filter_map(place).filter(|place| !place.is_empty() && !has_mark(place)).collect()
     }
 
-    /// The answer of a reply that marks none: its last formula, or all of it when the answer is in words.
+    /// The answer of a reply that marks none: its last formula, or its words when the gold is in words.
     fn conclusion(&self) -> Option<Range<usize>> {
         let end = self.prose.pieces.iter().rposition(|piece| piece.kind != Kind::Stop)? + 1;
         let last = if self.gold.is_wordy() { None } else { self.prose.last_value(self.gold.has_letters()) };
-        last.or((end <= 32).then_some(0..end))
+        // In a reply of one sentence, "So it is Monday" gives what follows the verb.
+        let verb = self.prose.pieces[..end - 1].iter().rposition(|piece| piece.is(&["is"]));
+        let is_plain = matches!(self.gold.meaning, Ok(Answer::Text(ref text)) if !text.contains(" is "));
+        let start = verb.filter(|_| is_plain && self.prose.sentence_end(0) == end).map_or(0, |verb| verb + 1);
+        last.or((end <= 32).then_some(start..end))
     }
 
     fn text(&self, place: &Range<usize>) -> String {
@@ -130,7 +139,7 @@ impl Grader<'_> {
 
     /// The one value in a marked sentence, as in `<answer>She has 5 left.</answer>`.
     fn unwrapped(&mut self, text: String, is_marked: bool) -> String {
-        if !is_marked || self.gold.is_wordy() || !text.contains(' ') {
+        if !is_marked || self.gold.is_wordy() || self.gold.meaning.is_err() || !text.contains(' ') {
             return text;
         }
         let inner = Prose::scan(&text);
@@ -177,6 +186,20 @@ impl Grader<'_> {
     fn is_conversion(&self, unit: &str, second: &str) -> bool {
         unit != second && words::unit(unit).is_some() && words::unit(second).is_some()
     }
+}
+
+/// To "Find m + n", the equation `m + n = 15` answers 15.
+fn without_subject(text: String, gold: &Formula, question: &str) -> String {
+    let Some((subject, value)) = text.split_once('=').filter(|_| matches!(gold.meaning, Ok(Answer::Quantity(..))))
+    else {
+        return text;
+    };
+    let subject = Formula::spelled(subject);
+    let has_variable = subject.tokens.iter().any(|token| matches!(token, Token::Symbol(_)));
+    // What is asked for is the question's last formula.
+    let asked = Prose::scan(question).pieces.into_iter().rfind(|piece| piece.kind == Kind::Math);
+    let is_asked = asked.is_some_and(|asked| Formula::spelled(asked.text).spelling() == subject.spelling());
+    if has_variable && is_asked { value.to_owned() } else { text }
 }
 
 fn unnamed(answer: &Answer) -> &Answer {

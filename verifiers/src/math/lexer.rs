@@ -13,7 +13,7 @@ pub(super) enum Token {
     /// In lower case.
     Word(String),
     /// Any operator or bracket, as one character: `⦃⦄` enclose a set, `⟦⟧` a matrix, `⏎` ends its row, and
-    /// `⌸` is `\choose`.
+    /// `⌸` and `⌹` are `\choose` and `\over`.
     Mark(char),
     /// A command that has no meaning here.
     Unknown(String),
@@ -326,6 +326,7 @@ impl Lexer {
             "lceil" => '⌈',
             "rceil" => '⌉',
             "choose" => '⌸',
+            "over" => '⌹',
             "dots" | "ldots" | "cdots" => '…',
             _ => {
                 self.tokens.push(named(name));

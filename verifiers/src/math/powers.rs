@@ -12,6 +12,9 @@ const MAX_EXPANSION: u64 = 32;
 /// Trial division stops here. A larger factor stays whole, which can only cause a false reject.
 const MAX_DIVISOR: u32 = 2100;
 
+/// Bases with their exponents.
+type Factors = Vec<(Polynomial, Rational64)>;
+
 fn small(value: &BigRational) -> Option<Rational64> {
     bounded(Rational64::new_raw(value.numer().to_i32()?.into(), value.denom().to_i32()?.into())).ok()
 }
@@ -123,6 +126,7 @@ impl Algebra {
         for (factor, times) in factors {
             let power = bounded(times * exponent)?;
             let atom = only_term(&factor).and_then(|(monomial, _)| monomial.first()).map(|(id, _)| *id);
+            let atom = atom.filter(|id| factor == Value::term(vec![(*id, 1.into())]).top);
             let part = match atom.filter(|id| matches!(self.atom(*id), Atom::Symbol(_) | Atom::Call(..))) {
                 // √(x²) is |x|, not x.
                 Some(id) if even_root && times.numer() % 2 == 0 && !self.is_positive_atom(id) => {
@@ -158,7 +162,7 @@ impl Algebra {
 
     /// Splits off the factors over which a power distributes: primes, positive constants and variables.
     /// The second part is what remains, unless that is 1.
-    pub fn factors(&mut self, base: &Polynomial) -> Result<(Vec<(Polynomial, Rational64)>, Option<Polynomial>)> {
+    pub fn factors(&mut self, base: &Polynomial) -> Result<(Factors, Option<Polynomial>)> {
         let lead = base.values().next().ok_or(Fault::Undefined)?.abs();
         let rest = self.times(base, &constant(lead.recip()))?;
         let mut factors = self.primes(lead.numer(), 1)?;
@@ -179,7 +183,7 @@ impl Algebra {
         }
     }
 
-    fn primes(&mut self, number: &BigInt, sign: i64) -> Result<Vec<(Polynomial, Rational64)>> {
+    fn primes(&mut self, number: &BigInt, sign: i64) -> Result<Factors> {
         let (mut rest, mut found) = (number.clone(), Vec::new());
         let mut push = |prime: BigInt, times: i64| found.push((constant(prime.into()), (times * sign).into()));
         for divisor in std::iter::once(2).chain((3..MAX_DIVISOR).step_by(2)) {

@@ -40,7 +40,7 @@ pub(super) struct Prose<'a> {
     absent: Vec<&'static str>,
 }
 
-const OPERATORS: &str = "+-*/^_=<>±∓×÷·⋅−–≤≥≠≈∈∪&⁄";
+const OPERATORS: &str = "+-*/^_=<>±∓×÷·⋅−–≤≥≠≈∈∪&⁄→";
 
 fn is_box(text: &str) -> Option<&str> {
     text.strip_prefix("\\boxed").or_else(|| text.strip_prefix("\\fbox"))
@@ -58,8 +58,10 @@ fn starts_digit(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_digit())
 }
 
+/// Names that are not also English words.
 fn is_math_word(word: &str) -> bool {
-    word == "pi" || word == "infinity" || function(word).is_some() && !matches!(word, "sec" | "floor" | "log")
+    matches!(word, "pi" | "infinity" | "sqrt" | "cbrt" | "ln" | "exp" | "sin" | "cos" | "tan" | "cot" | "csc")
+        || matches!(word, "arcsin" | "arccos" | "arctan" | "sinh" | "cosh" | "tanh")
 }
 
 /// Whether an operator comes next, which makes a `!` a factorial rather than an exclamation.
@@ -152,6 +154,7 @@ fn formula_length(text: &str) -> usize {
                 after
             }
             ',' | ';' if depth > 0 => after,
+            ',' if after.starts_with("\\!") => after[2..].trim_start_matches(' '),
             '.' | ',' | ':' if starts_digit(after) || c == '.' && after.starts_with("\\overline") => {
                 is_decimal |= c == '.';
                 after
@@ -176,7 +179,7 @@ fn formula_length(text: &str) -> usize {
         };
         expects = match c {
             '\\' => !matches!(command, "pi" | "circ" | "infty" | "") || after.starts_with(['$', '{']),
-            _ if c.is_ascii_alphabetic() => function(letters(&text[end..].trim_start()).0).is_some(),
+            _ if c.is_ascii_alphabetic() => function(letters(text[end..].trim_start()).0).is_some(),
             _ => OPERATORS.contains(c) || "([{,$√€£".contains(c),
         };
         end = text.len() - rest.len();
@@ -207,6 +210,7 @@ impl<'a> Prose<'a> {
                 '$' if !inside && !before.ends_with(|c: char| c.is_ascii_digit()) => self.dollar(rest),
                 '#' if !inside => self.hashes(rest),
                 '<' => self.tag(rest),
+                '^' => self.exponent(rest),
                 _ if c.is_ascii_alphabetic() => self.take_word(rest, before),
                 _ => None,
             };
@@ -222,7 +226,10 @@ impl<'a> Prose<'a> {
                     '.' | '!' | '?' | '\n' | '。' => self.push(Kind::Stop, head),
                     ',' | ';' | '，' | '、' => self.push(Kind::Comma, head),
                     ':' | '：' => self.push(Kind::Colon, head),
-                    _ if c.is_alphabetic() || "=≠<>≤≥/".contains(c) => self.push(Kind::Word, head),
+                    '*' if after.starts_with(' ') && before.ends_with(' ') && !before.ends_with("  ") => {
+                        self.push(Kind::Word, head)
+                    }
+                    _ if c.is_alphabetic() || "=≠<>≤≥/+×÷".contains(c) => self.push(Kind::Word, head),
                     _ => {}
                 }
                 after
@@ -247,6 +254,13 @@ impl<'a> Prose<'a> {
             _ => false,
         };
         (!is_math).then(|| self.push(Kind::Word, word)).map(|()| after)
+    }
+
+    /// The `^2` of "inches^2" is no number of its own.
+    fn exponent(&mut self, rest: &'a str) -> Option<&'a str> {
+        let after = split_while(&rest[1..], |c| c.is_ascii_digit() || "{}-".contains(c)).1;
+        self.push(Kind::Word, &rest[..rest.len() - after.len()]);
+        Some(after)
     }
 
     fn closed(&mut self, text: &'a str, close: &'static str) -> Option<(&'a str, &'a str)> {
@@ -302,6 +316,11 @@ impl<'a> Prose<'a> {
         let (name, after) = letters(&rest[1..]);
         if name.starts_with("text") || matches!(name, "mbox" | "quad" | "qquad") {
             return Some(after.strip_prefix('{').unwrap_or(after));
+        }
+        if name == "begin" && (after.starts_with("{pmatrix}") || after.starts_with("{bmatrix}")) && !inside {
+            let (_, after) = self.closed(&after["{pmatrix}".len()..], "matrix}")?;
+            self.delimited(&rest[..rest.len() - after.len()]);
+            return Some(after);
         }
         if name == "end" {
             return Some(split_while(after, |c| c == '{' || c == '*' || c.is_ascii_alphabetic()).1);
