@@ -23,6 +23,10 @@ fn is_capital(token: &Token) -> bool {
     matches!(token, Token::Symbol(letter) if letter.len() == 1 && letter.starts_with(char::is_uppercase))
 }
 
+fn is_long_numeral(token: &Token) -> bool {
+    matches!(token, Token::Number(numeral) if numeral.digits.as_ref().is_some_and(|digits| digits.len() > 1))
+}
+
 /// Drops the bold marks of Markdown and the full stop that may follow them.
 fn unadorned(text: &str) -> &str {
     let text = text.trim();
@@ -86,7 +90,10 @@ impl Formula {
         let mut spelling = Vec::with_capacity(self.tokens.len());
         for token in &self.tokens {
             spelling.push(token);
-            if let [.., Token::Mark('{'), inner, Token::Mark('}')] = spelling[..] {
+            // `\frac{12}{3}` is not `\frac12 3`, so a longer numeral keeps them unless it is a script.
+            if let [.., before, Token::Mark('{'), inner, Token::Mark('}')] = spelling[..]
+                && (matches!(before, Token::Mark('^' | '_')) || !is_long_numeral(inner))
+            {
                 spelling.truncate(spelling.len() - 3);
                 spelling.push(inner);
             }
@@ -96,6 +103,10 @@ impl Formula {
 
     /// Whether `given` says the same. Notation with no meaning here equals only the same spelling.
     pub fn accepts(&self, given: &Self, algebra: &mut Algebra) -> Result<bool> {
+        // First, so that a gold too costly to compare still equals itself.
+        if !self.tokens.is_empty() && self.spelling() == given.spelling() {
+            return Ok(true);
+        }
         if let Some((a, b)) = self.letters().zip(given.letters()) {
             let has_word = self.tokens.iter().chain(&given.tokens).any(|token| matches!(token, Token::Word(_)));
             if a == b || has_word && a.eq_ignore_ascii_case(&b) {
@@ -104,7 +115,6 @@ impl Formula {
         }
         match (&self.meaning, &given.meaning) {
             (Ok(gold), Ok(given)) => algebra.same(gold, given),
-            (Err(_), Err(_)) if !self.tokens.is_empty() && self.spelling() == given.spelling() => Ok(true),
             (_, Err(fault)) => Err(*fault),
             (Err(_), Ok(_)) => Ok(false),
         }
