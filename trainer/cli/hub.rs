@@ -1,5 +1,6 @@
 //! Models and task files from the Hugging Face Hub, through the cache that other Hugging Face tools share.
 
+use std::fs;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -41,16 +42,20 @@ enum Failure {
 impl From<HFError> for Failure {
     fn from(error: HFError) -> Self {
         const TOKEN: &str = "if it is gated or private, accept its terms on the Hub and set HF_TOKEN";
-        Self::Other(match error {
+        let status = match &error {
             HFError::EntryNotFound { .. } => return Self::Absent,
             HFError::LocalEntryNotFound { .. } => return Self::Uncached(OFFLINE.to_owned()),
-            HFError::RepoNotFound { .. } | HFError::AuthRequired { .. } => {
-                format!("it is not found on the Hub; check the name, and {TOKEN}")
-            }
-            HFError::Forbidden { .. } => format!("the Hub refuses access (403); check the name, and {TOKEN}"),
-            HFError::Request { ref source, .. } if source.is_connect() => {
+            HFError::Request { source, .. } if source.is_connect() => {
                 return Self::Uncached(format!("the Hub cannot be reached; check the network ({error})"));
             }
+            HFError::Http { context } | HFError::AuthRequired { context } | HFError::Forbidden { context } => context.status.as_u16(),
+            HFError::RepoNotFound { .. } => 404,
+            _ => 0,
+        };
+        // The Hub answers 401 for a repository that does not exist, so as not to reveal private ones.
+        Self::Other(match status {
+            401 | 404 => format!("it is not found on the Hub; check the name and the revision, and {TOKEN}"),
+            403 => format!("the Hub refuses access (403); check the name, and {TOKEN}"),
             _ => error.to_string(),
         })
     }
@@ -195,18 +200,25 @@ impl rlvr_grpo::Hub for Hub {
 impl rlvr_envs::Hub for Hub {
     fn list(&self, id: &str, revision: &str) -> Result<Vec<String>, String> {
         let (owner, name) = split(id)?;
-        if self.is_offline() {
-            return Err(format!("{id}: a pattern needs the Hub's list of files; offline, name each file in full"));
+        let client = &self.connection()?.1;
+        let repo = client.dataset(owner, name);
+        let entries = async { repo.list_tree().revision(revision).recursive(true).send()?.try_collect::<Vec<_>>().await };
+        let entries = if self.is_offline() { None } else { self.watch(entries, || 0)? };
+        // hf-hub keeps no listings. Taking whichever files are cached could silently leave out a shard.
+        let kept = client.cache_dir().join(format!("datasets--{owner}--{name}/rlvr-files-{}.json", revision.replace('/', "--")));
+        match entries.map_or(Err(Failure::Uncached(OFFLINE.to_owned())), |entries| Ok(entries?)) {
+            Ok(entries) => {
+                let path = |entry| if let RepoTreeEntry::File { path, .. } = entry { Some(path) } else { None };
+                let paths: Vec<String> = entries.into_iter().filter_map(path).collect();
+                // A cache that cannot be written only costs offline use.
+                _ = fs::create_dir_all(kept.with_file_name("")).and_then(|()| fs::write(&kept, serde_json::json!(paths).to_string()));
+                Ok(paths)
+            }
+            Err(failure) => {
+                let cached = matches!(failure, Failure::Uncached(_)).then(|| serde_json::from_slice(&fs::read(&kept).ok()?).ok());
+                cached.flatten().ok_or_else(|| failure.explain(id, revision, "the list of files"))
+            }
         }
-        let repo = self.connection()?.1.dataset(owner, name);
-        let entries =
-            async { repo.list_tree().revision(revision).recursive(true).send()?.try_collect::<Vec<_>>().await };
-        let entries = self.watch(entries, || 0)?.ok_or_else(|| format!("{id}: the Hub does not answer"))?;
-        let entries = entries.map_err(|error| Failure::from(error).explain(id, revision, "the list of files"))?;
-        Ok(entries
-            .into_iter()
-            .filter_map(|entry| if let RepoTreeEntry::File { path, .. } = entry { Some(path) } else { None })
-            .collect())
     }
 
     fn fetch(&self, id: &str, revision: &str, path: &str) -> Result<PathBuf, String> {

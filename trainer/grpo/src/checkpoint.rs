@@ -174,7 +174,7 @@ impl Checkpoints<'_> {
         {
             return Err(Error::Failed(format!("its files do not match the digests in {STATE}")));
         }
-        learner.optimiser = Optimiser::load(&self.0.optim, state.updates, &dir.join(OPTIMISER))?;
+        learner.optimiser = Optimiser::load(self.0, state.updates, &dir.join(OPTIMISER))?;
         learner.model = model;
         Ok(())
     }

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::f64::consts::PI;
 use std::path::Path;
 
-use candle_core::{DType, Tensor};
-use rayon::prelude::*;
-use rlvr_model::{Model, read_tensors, write_tensors};
+use candle_core::Tensor;
+use rlvr_model::{Adam, Kernels, Model, read_tensors, write_tensors};
 
 use crate::config::{Method, Optim, Schedule};
 use crate::{Config, Result};
@@ -30,6 +29,7 @@ pub(crate) fn rate(config: &Config, step: u64, iteration: u64, steps: u64) -> f6
 
 pub(crate) struct Optimiser {
     settings: Optim,
+    kernels: Kernels,
     /// Updates that were applied, which AdamW's bias correction counts.
     pub updates: u64,
     /// `NAME.exp_avg` and `NAME.exp_avg_sq` of each weight; absent ones are zero.
@@ -37,12 +37,12 @@ pub(crate) struct Optimiser {
 }
 
 impl Optimiser {
-    pub fn new(settings: &Optim) -> Self {
-        Self { settings: settings.clone(), updates: 0, moments: BTreeMap::new() }
+    pub fn new(config: &Config) -> Self {
+        Self { settings: config.optim.clone(), kernels: config.model.kernels, updates: 0, moments: BTreeMap::new() }
     }
 
-    pub fn load(settings: &Optim, updates: u64, file: &Path) -> Result<Self> {
-        Ok(Self { settings: settings.clone(), updates, moments: read_tensors(file)?.into_iter().collect() })
+    pub fn load(config: &Config, updates: u64, file: &Path) -> Result<Self> {
+        Ok(Self { updates, moments: read_tensors(file)?.into_iter().collect(), ..Self::new(config) })
     }
 
     pub fn save(&self, file: &Path) -> Result<()> {
@@ -52,11 +52,9 @@ impl Optimiser {
     /// Applies one gradient per trainable weight, and returns their norm before clipping.
     /// Where that is not finite, nothing changes.
     pub fn apply(&mut self, model: &mut Model, gradients: Vec<Tensor>, rate: f64) -> Result<f64> {
-        let square = |gradient: &Tensor| {
-            gradient.sqr()?.sum_keepdim(gradient.rank() - 1)?.to_dtype(DType::F64)?.sum_all()?.to_scalar()
-        };
-        let squares: Vec<f64> = gradients.par_iter().map(square).collect::<candle_core::Result<_>>()?;
-        let norm = squares.iter().sum::<f64>().sqrt();
+        let kernels = self.kernels;
+        let norm =
+            gradients.iter().map(|gradient| kernels.sum_squares(gradient)).sum::<candle_core::Result<f64>>()?.sqrt();
         if !norm.is_finite() {
             return Ok(norm);
         }
@@ -64,33 +62,29 @@ impl Optimiser {
         let scale = if clip > 0.0 { (clip / (norm + 1e-6)).min(1.0) } else { 1.0 };
         self.updates += 1;
 
+        let corrections = BETAS.map(|beta| 1.0 - beta.powf(self.updates as f64));
+        let adam = Adam { scale, betas: BETAS, corrections, epsilon: EPSILON };
+
         let mut gradients = gradients.into_iter();
         model.update(|name, weight| {
             let Some(gradient) = gradients.next() else { return Ok(weight.clone()) };
-            let change = match kind {
-                Method::Sgd => (gradient * (scale * rate))?,
-                Method::Adamw => self.adamw(name, &gradient, scale, rate)?,
-            };
             // As in transformers, the gains of the norms do not decay.
             let decays = weight_decay > 0.0 && weight.rank() > 1;
-            Ok(if decays { (weight * (1.0 - rate * weight_decay))? - change } else { weight - change }?)
+            let weight = if decays { kernels.add(weight, -rate * weight_decay, weight)? } else { weight.clone() };
+            Ok(match kind {
+                Method::Sgd => kernels.add(&weight, -rate * scale, &gradient)?,
+                Method::Adamw => kernels.add(&weight, -rate, &self.direction(name, &gradient, adam)?)?,
+            })
         })?;
         Ok(norm)
     }
 
-    fn adamw(&mut self, name: &str, gradient: &Tensor, scale: f64, rate: f64) -> candle_core::Result<Tensor> {
-        let mut average = |suffix: &str, beta: f64, new: Tensor| -> candle_core::Result<Tensor> {
-            let name = format!("{name}.{suffix}");
-            let moment = match self.moments.remove(&name) {
-                Some(old) => ((old * beta)? + new)?,
-                None => new,
-            };
-            self.moments.insert(name, moment.clone());
-            Ok(moment)
-        };
-        let first = average("exp_avg", BETAS[0], (gradient * (scale * (1.0 - BETAS[0])))?)?;
-        let second = average("exp_avg_sq", BETAS[1], (gradient.sqr()? * (scale * scale * (1.0 - BETAS[1])))?)?;
-        let [first_bias, second_bias] = BETAS.map(|beta| 1.0 - beta.powf(self.updates as f64));
-        (first * (rate / first_bias))? / second.sqrt()?.affine(second_bias.sqrt().recip(), EPSILON)?
+    fn direction(&mut self, name: &str, gradient: &Tensor, adam: Adam) -> candle_core::Result<Tensor> {
+        let names = ["exp_avg", "exp_avg_sq"].map(|moment| format!("{name}.{moment}"));
+        let mut take = |name: &String| self.moments.remove(name).map_or_else(|| gradient.zeros_like(), Ok);
+        let mut moments = [take(&names[0])?, take(&names[1])?];
+        let direction = self.kernels.adam(gradient, &mut moments, adam)?;
+        self.moments.extend(names.into_iter().zip(moments));
+        Ok(direction)
     }
 }

@@ -69,11 +69,11 @@ impl Model {
             let (q, k) = (ops.rotate(&q, &cos, &sin)?, ops.rotate(&k, &cos, &sin)?);
             let attended = cache.attend(layer, &batch.spans, [&q, &k, &v])?; // [tokens, heads * size]
             let ([mixed], output) = self.project(block, [Output], attended)?;
-            let middle = (&x + mixed)?;
+            let middle = ops.add(&x, 1.0, &mixed)?;
 
             let ([gate, up], gate_up) = self.project(block, [Gate, Up], self.norm(block.mlp_norm, &middle)?)?;
             let ([change], down) = self.project(block, [Down], ops.swiglu(&gate, &up)?)?;
-            let y = (&middle + change)?;
+            let y = ops.add(&middle, 1.0, &change)?;
             if let Some(Tape(blocks)) = &mut tape {
                 blocks.push(BlockTape { x, qkv, q, output, middle, gate_up, gate, up, down });
             }
@@ -98,13 +98,13 @@ impl Model {
             let d_swiglu = self.project_back(block, &tape.down, [&dy], gradients)?;
             let [d_gate, d_up] = ops.swiglu_back(&tape.gate, &tape.up, &d_swiglu)?;
             let d_normed = self.project_back(block, &tape.gate_up, [&d_gate, &d_up], gradients)?;
-            let d_middle = (dy + self.norm_back(block.mlp_norm, &tape.middle, &d_normed, gradients)?)?;
+            let d_middle = ops.add(&dy, 1.0, &self.norm_back(block.mlp_norm, &tape.middle, &d_normed, gradients)?)?;
 
             let d_attended = self.project_back(block, &tape.output, [&d_middle], gradients)?;
             let [dq, dk, dv] = cache.attend_back(layer, &batch.spans, &tape.q, &d_attended)?;
             let (dq, dk) = (ops.rotate(&dq, &cos, &sin)?, ops.rotate(&dk, &cos, &sin)?);
             let d_normed = self.project_back(block, &tape.qkv, [&dq, &dk, &dv], gradients)?;
-            dy = (d_middle + self.norm_back(block.attention_norm, &tape.x, &d_normed, gradients)?)?;
+            dy = ops.add(&d_middle, 1.0, &self.norm_back(block.attention_norm, &tape.x, &d_normed, gradients)?)?;
         }
         if let Some(gradient) = gradients.of(self.embedding) {
             *gradient = gradient.index_add(&Tensor::new(batch.tokens.as_slice(), dy.device())?, &dy, 0)?;
@@ -145,8 +145,7 @@ impl Model {
     fn norm_back(&self, gain: Id, x: &Tensor, dy: &Tensor, gradients: &mut Gradients) -> Result<Tensor> {
         let eps = self.architecture().norm_eps;
         if let Some(gradient) = gradients.of(gain) {
-            let unit = self.ops.rms_norm(x, &gradient.ones_like()?, eps)?;
-            *gradient = (&*gradient + (unit * dy)?.sum(0)?)?;
+            *gradient = self.ops.add(gradient, 1.0, &self.ops.rms_norm_gain_back(x, eps, dy)?)?;
         }
         self.ops.rms_norm_back(x, &self.weight(gain).tensor, eps, dy)
     }

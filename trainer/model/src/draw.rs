@@ -24,7 +24,7 @@ impl Sampling {
     /// The token whose share of the distribution holds `uniform`.
     pub(crate) fn draw(self, log_probs: &[f32], uniform: f64) -> usize {
         let likelier = |a: &usize, b: &usize| log_probs[*b].total_cmp(&log_probs[*a]).then(a.cmp(b));
-        let share = |token: usize| f64::from(log_probs[token]).exp();
+        let share = |token: usize| f64::from(log_probs[token].exp());
         if self.temperature == 0.0 {
             return (0..log_probs.len()).min_by(likelier).unwrap_or(0);
         }

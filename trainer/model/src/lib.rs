@@ -26,7 +26,7 @@ pub use error::{Error, Result};
 pub use folder::Folder;
 pub use lora::{Lora, Target};
 pub use model::{Gradients, Model, Precision, Settings};
-pub use ops::Kernels;
+pub use ops::{Adam, Kernels};
 pub use random::{random, uniform};
 pub use sampler::{Pick, Request, Sampler, Slot};
 pub use store::{Saved, read_tensors, write_tensors};

@@ -130,7 +130,8 @@ impl Loader<'_> {
             && let Some(head) = self.tensors.remove("lm_head.weight")
         {
             let embedding = self.tensors.entry("model.embed_tokens.weight".to_owned()).or_insert(head.clone());
-            if head.shape() != embedding.shape() || head.ne(&*embedding)?.max_all()?.to_scalar::<u8>()? != 0 {
+            let alike = head.shape() == embedding.shape() && head.dtype() == embedding.dtype();
+            if !alike || head.ne(&*embedding)?.max_all()?.to_scalar::<u8>()? != 0 {
                 let cause = "`tie_word_embeddings` is true, but lm_head.weight differs from the embedding";
                 return Err(Error::input(self.folder.path(), cause));
             }

@@ -54,7 +54,7 @@ pub(crate) fn weights_digest(model: &Model) -> Result<Digest> {
 impl Learner {
     pub fn new(config: &Config, model: Model) -> Self {
         let reference = (config.grpo.beta > 0.0).then(|| model.clone());
-        Self { model, optimiser: Optimiser::new(&config.optim), reference }
+        Self { model, optimiser: Optimiser::new(config), reference }
     }
 
     /// Applies `grpo.iterations` updates for step `step` of `steps`.

@@ -3,6 +3,8 @@
 //! The portable form is plain candle ops: it is the reference, and runs on any device. The tuned form is for the
 //! CPU. There, every row of a result is independent of the other rows, the thread count and the SIMD width.
 //!
+//! Even a plain sum has a tuned form, because candle would start a second pool of threads for it.
+//!
 //! Activations are contiguous f32 matrices with one row per token.
 
 mod portable;
@@ -35,6 +37,20 @@ impl Kernels {
         }
     }
 
+    /// `x + factor * y`
+    pub fn add(self, x: &Tensor, factor: f64, y: &Tensor) -> Result<Tensor> {
+        self.ops().add(x, factor as f32, y)
+    }
+
+    pub fn sum_squares(self, x: &Tensor) -> Result<f64> {
+        self.ops().sum_squares(x)
+    }
+
+    /// Moves the two moments toward the gradient and its square, and returns the direction of the update.
+    pub fn adam(self, gradient: &Tensor, moments: &mut [Tensor; 2], step: Adam) -> Result<Tensor> {
+        self.ops().adam(gradient, moments, step)
+    }
+
     /// Names the code that runs on this machine, such as `tuned-avx2`.
     pub fn describe(self) -> &'static str {
         match self {
@@ -43,6 +59,17 @@ impl Kernels {
             Self::Portable => "portable",
         }
     }
+}
+
+/// The numbers of one update by Adam.
+#[derive(Clone, Copy, Debug)]
+pub struct Adam {
+    /// A factor on the gradient.
+    pub scale: f64,
+    pub betas: [f64; 2],
+    /// What each moment is divided by to correct its bias.
+    pub corrections: [f64; 2],
+    pub epsilon: f64,
 }
 
 /// A weight, ready for one form of the operations. A matrix is `[outputs, inputs]`, in f32 or, if frozen, bf16.
@@ -75,10 +102,16 @@ pub(crate) trait Ops: Sync {
     /// `gradient += dyᵀ · x`
     fn add_outer(&self, gradient: &mut Tensor, dy: &Tensor, x: &Tensor) -> Result<()>;
 
+    /// `x + factor * y`
+    fn add(&self, x: &Tensor, factor: f32, y: &Tensor) -> Result<Tensor>;
+
     fn rms_norm(&self, x: &Tensor, gain: &Tensor, eps: f32) -> Result<Tensor>;
 
     /// The gradient by `x`.
     fn rms_norm_back(&self, x: &Tensor, gain: &Tensor, eps: f32, dy: &Tensor) -> Result<Tensor>;
+
+    /// The gradient by `gain`.
+    fn rms_norm_gain_back(&self, x: &Tensor, eps: f32, dy: &Tensor) -> Result<Tensor>;
 
     /// `silu(gate) * up`
     fn swiglu(&self, gate: &Tensor, up: &Tensor) -> Result<Tensor>;
@@ -99,6 +132,11 @@ pub(crate) trait Ops: Sync {
     fn log_softmax_back(&self, log_probs: &Tensor, tokens: &[u32], slopes: &[f32]) -> Result<Tensor>;
 
     fn cache(&self, heads: Heads) -> Box<dyn Cache>;
+
+    fn sum_squares(&self, x: &Tensor) -> Result<f64>;
+
+    /// Moves the two moments toward the gradient and its square, and returns the direction of the update.
+    fn adam(&self, gradient: &Tensor, moments: &mut [Tensor; 2], step: Adam) -> Result<Tensor>;
 }
 
 /// The keys and values of many sequences, and causal attention over them.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use candle_core::{D, DType, Error, Result, Tensor};
 use candle_nn::ops;
 
-use super::{Cache, Ops, Span, Weight, with_offsets};
+use super::{Adam, Cache, Ops, Span, Weight, with_offsets};
 use crate::architecture::Heads;
 
 /// Attention scores are made for this many tokens at a time, so that they never fill tokens x tokens.
@@ -36,6 +36,10 @@ impl Ops for Portable {
         Ok(())
     }
 
+    fn add(&self, x: &Tensor, factor: f32, y: &Tensor) -> Result<Tensor> {
+        x + (y * f64::from(factor))?
+    }
+
     fn rms_norm(&self, x: &Tensor, gain: &Tensor, eps: f32) -> Result<Tensor> {
         ops::rms_norm(x, gain, eps)
     }
@@ -45,6 +49,10 @@ impl Ops for Portable {
         let (unit, scaled) = (x.broadcast_div(&rms)?, dy.broadcast_mul(gain)?);
         let along = (&unit * &scaled)?.mean_keepdim(1)?;
         (scaled - unit.broadcast_mul(&along)?)?.broadcast_div(&rms)
+    }
+
+    fn rms_norm_gain_back(&self, x: &Tensor, eps: f32, dy: &Tensor) -> Result<Tensor> {
+        (ops::rms_norm(x, &x.get(0)?.ones_like()?, eps)? * dy)?.sum(0)
     }
 
     fn swiglu(&self, gate: &Tensor, up: &Tensor) -> Result<Tensor> {
@@ -75,6 +83,18 @@ impl Ops for Portable {
         let slopes = Tensor::new(slopes, log_probs.device())?.unsqueeze(1)?;
         let tokens = Tensor::new(tokens, log_probs.device())?.unsqueeze(1)?;
         log_probs.exp()?.broadcast_mul(&slopes.neg()?)?.scatter_add(&tokens, &slopes, 1)
+    }
+
+    fn sum_squares(&self, x: &Tensor) -> Result<f64> {
+        x.sqr()?.sum_keepdim(D::Minus1)?.to_dtype(DType::F64)?.sum_all()?.to_scalar()
+    }
+
+    fn adam(&self, gradient: &Tensor, [first, second]: &mut [Tensor; 2], step: Adam) -> Result<Tensor> {
+        let Adam { scale, betas, corrections, epsilon } = step;
+        let gradient = (gradient * scale)?;
+        *first = ((&*first * betas[0])? + (&gradient * (1.0 - betas[0]))?)?;
+        *second = ((&*second * betas[1])? + (gradient.sqr()? * (1.0 - betas[1]))?)?;
+        (&*first / corrections[0])? / ((&*second / corrections[1])?.sqrt()? + epsilon)?
     }
 
     fn cache(&self, heads: Heads) -> Box<dyn Cache> {

@@ -3,7 +3,7 @@
 use half::bf16;
 use rayon::prelude::*;
 
-use super::simd::{Floats, HEIGHT, Halves, Panel, PanelRow, Strided, WIDTH, tile, vectorised};
+use super::simd::{Floats, HEIGHT, Halves, Panel, PanelRow, Strided, WIDTH, prefetch, tile, vectorised};
 
 /// Bytes of the left operand that a job keeps in the second-level cache.
 const LEFT_BYTES: usize = 224 << 10;
@@ -14,6 +14,9 @@ const PACKED_DEPTH: usize = 256;
 const PACKED_PANELS: usize = 12;
 /// Rows of the left operand that meet one packed block at a time.
 const PACKED_ROWS: usize = 8 * HEIGHT;
+
+/// How many rows ahead a strided copy asks for its input.
+const ROWS_AHEAD: usize = 8;
 
 /// The elements of a row-major matrix.
 #[derive(Clone, Copy)]
@@ -212,8 +215,10 @@ pub fn add_row_major(out: &mut [f32], columns: usize, terms: &[(Strided<'_>, Val
 /// Fills each row of `to` with `width` values of `from`, whose rows start at `first` and are `columns` apart.
 fn widen(to: &mut [Floats], stride: usize, from: Values<'_>, first: usize, columns: usize, width: usize) {
     #[inline(always)]
-    fn row<V: Copy>(to: &mut [Floats], from: &[V], widen: impl Fn(V) -> f32) {
-        let (whole, rest) = from.as_chunks::<WIDTH>();
+    fn row<V: Copy>(to: &mut [Floats], from: &[V], [columns, width]: [usize; 2], widen: impl Fn(V) -> f32) {
+        // The rows are too far apart for the CPU to foresee them.
+        prefetch(from.get(ROWS_AHEAD * columns..ROWS_AHEAD * columns + width));
+        let (whole, rest) = from[..width].as_chunks::<WIDTH>();
         for (to, from) in to.iter_mut().zip(whole) {
             to.0.iter_mut().zip(from).for_each(|(to, &from)| *to = widen(from));
         }
@@ -223,12 +228,12 @@ fn widen(to: &mut [Floats], stride: usize, from: Values<'_>, first: usize, colum
         #[inline(always)]
         || {
             for (k, to) in to.chunks_mut(stride).enumerate() {
-                let range = first + k * columns..first + k * columns + width;
+                let start = first + k * columns;
                 match from {
-                    Values::F32(from) => row(to, &from[range], |value| value),
-                    Values::Bf16(from) => {
-                        row(to, &from[range], |value| f32::from_bits(u32::from(value.to_bits()) << 16))
-                    }
+                    Values::F32(from) => row(to, &from[start..], [columns, width], |value| value),
+                    Values::Bf16(from) => row(to, &from[start..], [columns, width], |value| {
+                        f32::from_bits(u32::from(value.to_bits()) << 16)
+                    }),
                 }
             }
         },
@@ -241,6 +246,10 @@ fn compact<'a>(buffer: &'a mut Vec<f32>, block: Strided<'_>, rows: usize, column
         return compact(buffer, block.transposed(), columns, rows).transposed();
     }
     buffer.clear();
-    (0..rows).for_each(|row| buffer.extend_from_slice(&block.skip(row, 0).data[..columns]));
+    for row in 0..rows {
+        let from = block.skip(row, 0).data;
+        prefetch(from.get(ROWS_AHEAD * block.row_stride..).and_then(|ahead| ahead.get(..columns)));
+        buffer.extend_from_slice(&from[..columns]);
+    }
     Strided::rows(buffer, columns)
 }

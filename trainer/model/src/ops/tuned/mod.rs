@@ -8,10 +8,10 @@ mod simd;
 
 use std::sync::Arc;
 
-use candle_core::{DType, Result, Tensor, bail};
+use candle_core::{D, DType, Device, Result, Tensor, bail};
 use rayon::prelude::*;
 
-use super::{Cache, Ops, Weight};
+use super::{Adam, Cache, Ops, Weight};
 use crate::architecture::Heads;
 pub(crate) use host::Host;
 use host::{matrix, modify};
@@ -30,7 +30,8 @@ fn map_rows<const N: usize>(
     inputs: [&Tensor; N],
     op: impl Fn(&mut [f32], [&[f32]; N], usize) + Sync,
 ) -> Result<Tensor> {
-    let (rows, columns) = inputs[0].dims2()?;
+    let columns = inputs[0].dim(D::Minus1)?;
+    let rows = inputs[0].elem_count() / columns;
     let hosts = inputs.map(Host::of);
     let mut slices = [&[][..]; N];
     for (slice, host) in slices.iter_mut().zip(&hosts) {
@@ -41,7 +42,7 @@ fn map_rows<const N: usize>(
     out.par_chunks_mut(columns).enumerate().with_min_len(MIN_ELEMENTS.div_ceil(columns)).for_each(|(row, out)| {
         op(out, std::array::from_fn(|i| &slices[i][row * widths[i]..][..widths[i]]), row);
     });
-    matrix(out, columns)
+    Tensor::from_vec(out, inputs[0].shape(), &Device::Cpu)
 }
 
 /// The rows and columns of a sum of products whose inner dimension is `inner` of each weight.
@@ -102,6 +103,10 @@ impl Ops for Tuned {
         modify(gradient, |gradient| matmul::add_row_major(gradient, inputs, &[term]))
     }
 
+    fn add(&self, x: &Tensor, factor: f32, y: &Tensor) -> Result<Tensor> {
+        map_rows([x, y], |out, [x, y], _| rows::add(out, x, factor, y))
+    }
+
     fn rms_norm(&self, x: &Tensor, gain: &Tensor, eps: f32) -> Result<Tensor> {
         let gain = Host::of(gain);
         let gain = gain.floats()?;
@@ -112,6 +117,10 @@ impl Ops for Tuned {
         let gain = Host::of(gain);
         let gain = gain.floats()?;
         map_rows([x, dy], |dx, [x, dy], _| rows::rms_norm_back(dx, x, gain, eps, dy))
+    }
+
+    fn rms_norm_gain_back(&self, x: &Tensor, eps: f32, dy: &Tensor) -> Result<Tensor> {
+        map_rows([x, dy], |out, [x, dy], _| rows::rms_norm(out, x, dy, eps))?.sum(0)
     }
 
     fn swiglu(&self, gate: &Tensor, up: &Tensor) -> Result<Tensor> {
@@ -140,6 +149,17 @@ impl Ops for Tuned {
             rows::exp_times(out, log_probs, -slopes[row]);
             out[tokens[row] as usize] += slopes[row];
         })
+    }
+
+    fn sum_squares(&self, x: &Tensor) -> Result<f64> {
+        let parts: Vec<f32> = Host::of(x).floats()?.par_chunks(MIN_ELEMENTS).map(rows::sum_squares).collect();
+        Ok(parts.into_iter().map(f64::from).sum())
+    }
+
+    fn adam(&self, gradient: &Tensor, [first, second]: &mut [Tensor; 2], step: Adam) -> Result<Tensor> {
+        *first = map_rows([first, gradient], |out, [old, new], _| rows::first_moment(out, old, new, step))?;
+        *second = map_rows([second, gradient], |out, [old, new], _| rows::second_moment(out, old, new, step))?;
+        map_rows([first, second], |out, [first, second], _| rows::adam_direction(out, first, second, step))
     }
 
     fn cache(&self, heads: Heads) -> Box<dyn Cache> {

@@ -3,6 +3,7 @@
 use std::f32::consts::LOG2_E;
 
 use super::simd::{WIDTH, vectorised};
+use crate::ops::Adam;
 
 /// Defines functions whose bodies are compiled for each instruction set.
 macro_rules! vectorised {
@@ -68,7 +69,7 @@ fn max(x: &[f32]) -> f32 {
 
 #[inline(always)]
 fn inverse_rms(x: &[f32], eps: f32) -> f32 {
-    (sum([x; 3], |x, _, _| x * x) / x.len() as f32 + eps).sqrt().recip()
+    (sum_squares(x) / x.len() as f32 + eps).sqrt().recip()
 }
 
 #[inline(always)]
@@ -77,6 +78,16 @@ fn sigmoid(x: f32) -> f32 {
 }
 
 vectorised! {
+    pub fn add(out: &mut [f32], x: &[f32], factor: f32, y: &[f32]) {
+        for ((out, &x), &y) in out.iter_mut().zip(x).zip(y) {
+            *out = factor.mul_add(y, x);
+        }
+    }
+
+    pub fn sum_squares(x: &[f32]) -> f32 {
+        sum([x; 3], |x, _, _| x * x)
+    }
+
     pub fn rms_norm(out: &mut [f32], x: &[f32], gain: &[f32], eps: f32) {
         let scale = inverse_rms(x, eps);
         for ((out, x), gain) in out.iter_mut().zip(x).zip(gain) {
@@ -157,6 +168,27 @@ vectorised! {
 
     pub fn entropy(log_probs: &[f32]) -> f32 {
         -sum([log_probs; 3], #[inline(always)] |x, _, _| x * exp(x))
+    }
+
+    pub fn first_moment(out: &mut [f32], old: &[f32], gradient: &[f32], step: Adam) {
+        let (keep, take) = (step.betas[0] as f32, (step.scale * (1.0 - step.betas[0])) as f32);
+        for ((out, old), gradient) in out.iter_mut().zip(old).zip(gradient) {
+            *out = keep * old + take * gradient;
+        }
+    }
+
+    pub fn second_moment(out: &mut [f32], old: &[f32], gradient: &[f32], step: Adam) {
+        let (keep, take, scale) = (step.betas[1] as f32, (1.0 - step.betas[1]) as f32, step.scale as f32);
+        for ((out, old), gradient) in out.iter_mut().zip(old).zip(gradient) {
+            *out = keep * old + take * (scale * gradient) * (scale * gradient);
+        }
+    }
+
+    pub fn adam_direction(out: &mut [f32], first: &[f32], second: &[f32], step: Adam) {
+        let [first_scale, second_scale] = step.corrections.map(|correction| correction.recip() as f32);
+        for ((out, first), second) in out.iter_mut().zip(first).zip(second) {
+            *out = first * first_scale / ((second * second_scale).sqrt() + step.epsilon as f32);
+        }
     }
 
     pub fn exp_times(out: &mut [f32], x: &[f32], factor: f32) {

@@ -131,6 +131,19 @@ fn generic_tile<T: PanelRow>(sums: &mut [Floats], left: Strided<'_>, panel: Pane
     }
 }
 
+/// Asks for `data` to be brought into the cache.
+#[inline(always)]
+pub fn prefetch<T>(data: Option<&[T]>) {
+    for line in data.unwrap_or_default().chunks(64 / size_of::<T>()) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: every x86-64 CPU has this instruction, and it never faults.
+        unsafe {
+            x86::_mm_prefetch::<{ x86::_MM_HINT_T1 }>(line.as_ptr().cast());
+        }
+        let _ = line;
+    }
+}
+
 pub fn has_avx2() -> bool {
     #[cfg(target_arch = "x86_64")]
     return is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");

@@ -1,0 +1,114 @@
+#!/usr/bin/env python3
+"""Holds one step of rlvr against PyTorch, for a LoRA adapter and for full training.
+
+rlvr takes one step, so that no B is zero, and then one step of plain SGD from that checkpoint. transformers and PEFT
+load the checkpoint, score the recorded episodes in f32, and differentiate the loss. Every tolerance is 1e-3.
+Install: pip install torch transformers peft
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import PeftModel
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+TOLERANCE = 1e-3
+# Large, so that the update is not lost in the rounding of the weights that it is read from.
+RATE = 1.0
+CONFIG = """
+steps = 1
+[[env]]
+kind = "math"
+tasks = "word_problems"
+reward = [{ kind = "correct" }, { kind = "length", max = 400 }]
+[sampling]
+prompts = 2
+group_size = 4
+max_tokens = 40
+"""
+
+
+def train(args: argparse.Namespace, out: Path, settings: dict[str, object], *more: str) -> Path:
+    config = out.with_suffix(".toml")
+    config.write_text(CONFIG, encoding="utf-8")
+    settings = {"out": out, "model.name": args.model, "sampling.temperature": args.temperature, **settings}
+    options = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
+    subprocess.run([args.rlvr, "train", config, *options, *more], check=True, stdout=subprocess.DEVNULL)
+    return out / "checkpoints" / "latest"
+
+
+def load(base: str, checkpoint: Path, rank: int) -> Any:
+    if rank == 0:
+        model = AutoModelForCausalLM.from_pretrained(checkpoint)
+        assert model.dtype == torch.float32, "a full checkpoint must load in f32 by default"
+        return model
+    model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
+    return PeftModel.from_pretrained(model, str(checkpoint), is_trainable=True)
+
+
+def backward(model: Any, tokenizer: Any, episodes: list[dict[str, Any]], temperature: float) -> float:
+    """Leaves the gradient of the dapo loss in the model, and returns the largest error of a recorded log-prob."""
+    total = sum(len(episode["segments"][0]["logprobs"]) for episode in episodes)
+    worst = 0.0
+    for episode in episodes:
+        segment = episode["segments"][0]
+        prompt = tokenizer.apply_chat_template(episode["turns"][0]["state"], add_generation_prompt=True)["input_ids"]
+        assert segment["tokens"][: segment["mask"].index(1)] == prompt, "the prompt's tokens differ"
+        rewards = torch.tensor([other["reward"] for other in episodes if other["group_id"] == episode["group_id"]])
+        advantage = (episode["reward"] - rewards.mean()) / (rewards.std() + 1e-4)
+
+        tokens = torch.tensor(segment["tokens"])
+        logits = model(tokens[None, :-1]).logits[0] / temperature
+        log_probs = logits.log_softmax(-1).gather(1, tokens[1:, None])[torch.tensor(segment["mask"][1:]) == 1, 0]
+        worst = max(worst, (log_probs - torch.tensor(segment["logprobs"])).abs().max().item())
+        (-advantage * (log_probs - log_probs.detach()).exp().sum() / total).backward()
+    return worst
+
+
+def check(args: argparse.Namespace, scratch: Path, rank: int) -> bool:
+    start = train(args, scratch / "warm", {"lora.rank": rank, "optim.lr": 1e-3 if rank else 1e-5})
+    sgd = {"lora.rank": rank, "seed": 1, "optim.kind": "sgd", "optim.lr": RATE, "optim.clip": 0}
+    end = train(args, scratch / "step", sgd, "--from", str(start))
+    lines = (scratch / "step" / "trajectories" / "step-000001.jsonl").read_text(encoding="utf-8")
+    episodes = [json.loads(line) for line in lines.rstrip("\n").split("\n")]
+
+    before, after = load(args.model, start, rank), dict(load(args.model, end, rank).named_parameters())
+    tokenizer = AutoTokenizer.from_pretrained(args.model if rank else start)
+    results = {"largest log-prob error": backward(before, tokenizer, episodes, args.temperature)}
+    squares = {
+        name: ((((weight - after[name]) / RATE - weight.grad) ** 2).sum().item(), (weight.grad**2).sum().item())
+        for name, weight in before.named_parameters()
+        if weight.requires_grad
+    }
+    for part in ["lora_A", "lora_B"] if rank else ["weight"]:
+        errors, norms = zip(*(pair for name, pair in squares.items() if part in name))
+        results[f"update, relative L2, {len(errors)} {part} tensors"] = (sum(errors) / sum(norms)) ** 0.5
+    results["update, relative L2, worst tensor"] = max((error / norm) ** 0.5 for error, norm in squares.values())
+    for label, value in results.items():
+        print(f"{'LoRA' if rank else 'full':5}{label:45}{value:9.1e}  {'ok' if value < TOLERANCE else 'FAILED'}")
+    return all(value < TOLERANCE for value in results.values())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rlvr", default="target/release/rlvr")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--temperature", type=float, default=0.7)
+    args = parser.parse_args()
+    passed = []
+    for rank in [16, 0]:
+        with tempfile.TemporaryDirectory() as scratch:
+            passed.append(check(args, Path(scratch), rank))
+    sys.exit(0 if all(passed) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+//! `grade`, `check` and `envs`, and training with the user's own rewards and with the sandbox.
+
+use serde_json::json;
+
+use super::*;
+
+#[test]
+fn grade_prints_a_verdict_per_row_in_order() {
+    let project = Project::new();
+    let rows = [("1/2", "It is $\\boxed{0.5}$."), ("1/2", "It is 2."), ("", "It is 2.")];
+    let rows = rows
+        .map(|(answer, response)| format!("{}\n", json!({"question": "?", "answer": answer, "response": response})));
+    project.write("rows.jsonl", &rows.concat());
+    let lines = project.rlvr("grade --env math rows.jsonl").expect(0, &["1 of 3"]).json();
+    let found = Vec::from_iter(
+        lines.iter().map(|line| json!([line["outcome"], line["passed"], line["reward"], line["reason"].is_string()])),
+    );
+    assert_eq!(
+        json!(found),
+        json!([["scored", true, 1.0, true], ["scored", false, 0.0, true], ["ungradable", false, null, true]])
+    );
+
+    let shaped =
+        project.rlvr("grade --config run.toml --set env.0.reward.1.unit=chars rows.jsonl").expect(0, &[]).json();
+    assert_eq!(json!([shaped[1]["passed"], shaped[1]["reward"]]), json!([false, 0.5]));
+    project.rlvr("grade --env maths rows.jsonl").expect(2, &["`math`"]);
+    project.rlvr("grade --env math tasks.jsonl").expect(2, &["response"]);
+    project.rlvr("grade rows.jsonl").expect(2, &["--env"]);
+}
+
+#[test]
+fn check_lists_findings_and_fails_on_a_fault() {
+    let project = Project::new();
+    project.rlvr("envs").expect(0, &["math", "code", "arithmetic"]);
+    project.write("tasks.jsonl", &(sums(0..6) + &sums(0..1)));
+    let report = project.rlvr("check run.toml --json").expect(0, &[]).json().remove(0);
+    let checks =
+        Vec::from_iter(report["findings"].as_array().unwrap().iter().map(|finding| finding["check"].as_str().unwrap()));
+    assert!(checks.contains(&"duplicate") && checks.contains(&"overlap"), "{checks:?}");
+    project.write("tasks.jsonl", &(sums(0..5) + "{\"question\": \"Why?\", \"answer\": \"\\\\frac{1}{\"}\n"));
+    project.rlvr("check run.toml").expect(1, &["fault"]);
+}
+
+/// Works for the audit, whose token ids are all 0, and then fails on the share of groups that `broken` picks.
+fn train_with_reward(project: &Project, broken: &str) -> Ran {
+    let reward = format!(
+        "def score(completions, completion_ids, answer, **kwargs):\n    \
+         if any(map(any, completion_ids)) and {broken}:\n        raise ValueError('the server is down')\n    \
+         return [len(ids) / 20 for ids in completion_ids]\n"
+    );
+    project.write("reward.py", &reward);
+    project.rlvr("train run.toml --set steps=10 --set env.0.reward=[{kind='python',function='reward.py:score'}]")
+}
+
+#[test]
+fn a_python_reward_trains_and_its_failures_are_counted_apart() {
+    let project = Project::new();
+    let log = train_with_reward(&project, "answer[0] == '3'").expect(0, &["4 of 8 episodes are ungradable"]).stderr;
+    assert_eq!(log.matches("Traceback").count(), 1, "{log}");
+    let metrics = project.metrics("run");
+    assert_eq!(metrics.iter().map(|line| line["episodes/ungradable"].as_u64().unwrap()).sum::<u64>(), 16);
+    for episode in (1..=10).flat_map(|step| project.episodes("run", step)) {
+        let expected = episode["segments"][0]["logprobs"].as_array().unwrap().len() as f64 / 20.0;
+        assert!(episode["reward"] == expected || (episode["outcome"] == "ungradable" && episode["advantage"] == 0.0));
+    }
+}
+
+#[test]
+fn a_mostly_ungradable_run_stops_and_says_why() {
+    let project = Project::new();
+    train_with_reward(&project, "True").expect(1, &["could not be graded", "the server is down"]);
+    project.rlvr("verify run").expect(0, &["unfinished"]);
+}
+
+#[test]
+fn code_trains_and_the_manifest_records_an_absent_sandbox() {
+    let project = Project::new();
+    let code = "env.0={kind='code',tasks='functions',train_count=4,eval_count=1}";
+    project.train(&format!("--set steps=1 --set {code} --set sandbox.mode=none"));
+    assert_eq!(project.metrics("run")[0]["episodes/ungradable"], 0);
+    let run = rlvr_ledger::Run::open(&project.path("run")).unwrap().unwrap();
+    assert_eq!(run.manifest(1).unwrap().provenance.sandbox, "none");
+}

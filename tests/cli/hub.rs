@@ -1,0 +1,108 @@
+//! Models and task files from a mock of the Hub on the loopback interface.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+
+use serde_json::json;
+
+use super::*;
+
+const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+const DATA: [(&str, u32); 3] = [("data/train-0.jsonl", 0), ("data/train-1.jsonl", 3), ("data/test-0.jsonl", 6)];
+
+/// The model `lab/tiny` and the data set `lab/sums` are public, and `lab/gated` is not. Like the Hub, the mock
+/// answers 401 for a repository that does not exist.
+fn answer(path: &str) -> Result<Vec<u8>, u16> {
+    let parts: Vec<&str> = path.split('?').next().unwrap().split('/').skip(1).collect();
+    match parts[..] {
+        ["lab", "tiny", "resolve", "main" | COMMIT, file] => {
+            fs::read(repository().join("tests/fixtures/tiny").join(file)).or(Err(404))
+        }
+        ["lab", "tiny", ..] => Err(404),
+        ["lab", "gated", ..] => Err(403),
+        ["api", "datasets", "lab", "sums", "tree", "v1"] => {
+            Ok(json!(DATA.map(|(path, _)| json!({"type": "file", "oid": "0", "size": 1, "path": path})))
+                .to_string()
+                .into())
+        }
+        ["datasets", "lab", "sums", "resolve", "v1", ref file @ ..] => {
+            DATA.iter().find(|data| data.0 == file.join("/")).map(|data| sums(data.1..data.1 + 3).into()).ok_or(404)
+        }
+        _ => Err(401),
+    }
+}
+
+fn respond(mut stream: TcpStream) {
+    let request: Vec<String> =
+        BufReader::new(&stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+    let (status, body) =
+        answer(request[0].split(' ').nth(1).unwrap()).map_or_else(|status| (status, Vec::new()), |body| (200, body));
+    let mut tag = DefaultHasher::new();
+    body.hash(&mut tag);
+    let headers = format!("ETag: \"{:x}\"\r\nX-Repo-Commit: {COMMIT}\r\nContent-Length: {}", tag.finish(), body.len());
+    write!(stream, "HTTP/1.1 {status} Mock\r\n{headers}\r\nConnection: close\r\n\r\n").unwrap();
+    stream.write_all(if request[0].starts_with("HEAD") { &[] } else { &body }).unwrap();
+}
+
+fn listen() -> (TcpListener, String) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = format!("http://{}", listener.local_addr().unwrap());
+    (listener, address)
+}
+
+fn serve() -> String {
+    let (listener, address) = listen();
+    std::thread::spawn(move || listener.incoming().for_each(|stream| respond(stream.unwrap())));
+    address
+}
+
+fn train(project: &Project, hub: &str, options: &str) -> Ran {
+    let mut command = project.command(&format!("train run.toml --set steps=1 {options}"));
+    command
+        .env_remove("HF_HUB_OFFLINE")
+        .env("HF_ENDPOINT", hub)
+        .env("HF_HUB_DOWNLOAD_TIMEOUT", "2")
+        .env("NO_PROXY", "127.0.0.1");
+    command.output().unwrap().into()
+}
+
+#[test]
+fn a_hub_model_trains_like_its_folder_and_then_needs_no_network() {
+    let project = Project::new();
+    project.train("--set steps=1");
+    train(&project, &serve(), "--set model.name=lab/tiny --set out=online").expect(0, &[]);
+    let (silent, address) = listen();
+    train(&project, &address, "--set model.name=lab/tiny --set out=silent").expect(0, &[]);
+    drop(silent);
+    train(&project, &address, "--set model.name=lab/tiny --set out=refused").expect(0, &[]);
+    project.train("--set steps=1 --set model.name=lab/tiny --set out=offline");
+    for run in ["online", "silent", "refused", "offline"] {
+        assert_eq!(project.outcome(run), project.outcome("run"));
+    }
+}
+
+#[test]
+fn a_model_that_cannot_be_had_is_bad_input() {
+    let (project, hub) = (Project::new(), serve());
+    train(&project, &hub, "--set model.name=lab/unknown").expect(2, &["lab/unknown", "not found"]);
+    train(&project, &hub, "--set model.name=lab/gated").expect(2, &["lab/gated", "HF_TOKEN"]);
+    train(&project, &hub, "--set model.name=lab/tiny --set model.revision=v9").expect(2, &["v9"]);
+    train(&project, &hub, "--set model.name=lab/tiny?x=1").expect(2, &["neither a folder nor a Hub id"]);
+    let (silent, address) = listen();
+    train(&project, &address, "--set model.name=lab/tiny").expect(2, &["does not answer"]);
+    drop(silent);
+    train(&project, &address, "--set model.name=lab/tiny").expect(2, &["cannot be reached"]);
+}
+
+#[test]
+fn task_files_come_from_the_hub_by_pattern_and_revision() {
+    let (project, hub) = (Project::new(), serve());
+    let tasks = |path| format!("--dry-run --set env.0.tasks=hf://datasets/lab/{path}");
+    train(&project, &hub, &tasks("sums@v1/data/train-*.jsonl")).expect(0, &["6 training"]);
+    train(&project, &hub, &tasks("sums@v1/data/test-0.jsonl")).expect(0, &["3 training"]);
+    train(&project, &hub, &tasks("sums@v1/data/dev-*.jsonl")).expect(2, &["dev-*.jsonl"]);
+    train(&project, &hub, &tasks("unknown/x.jsonl")).expect(2, &["lab/unknown", "not found"]);
+    project.train(&tasks("sums@v1/data/test-0.jsonl")).expect(0, &["3 training"]);
+    project.train(&tasks("sums@v1/data/train-*.jsonl")).expect(0, &["6 training"]);
+}
