@@ -15,6 +15,10 @@ pub struct Architecture {
     pub(crate) norm_eps: f32,
     pub(crate) rope_theta: f32,
     pub(crate) tied: bool,
+    /// As in transformers, looking this token up gives its embedding no gradient.
+    pub(crate) padding: Option<u64>,
+    /// Whether the config says that the checkpoint is bf16.
+    pub(crate) bf16: bool,
     context: usize,
 }
 
@@ -76,6 +80,8 @@ impl Architecture {
             norm_eps: positive("rms_norm_eps", 1e-6)?,
             rope_theta: positive("rope_parameters/rope_theta", theta)?,
             tied,
+            padding: config["pad_token_id"].as_u64(),
+            bf16: field("dtype").or(field("torch_dtype")).is_some_and(|dtype| dtype == "bfloat16"),
             context: size("max_position_embeddings", Some(2048))?,
         })
     }
@@ -85,15 +91,9 @@ impl Architecture {
         self.context
     }
 
-    /// Bytes of keys and values that one cached token takes.
-    pub fn cache_bytes_per_token(&self) -> usize {
-        4 * self.layers * 2 * self.heads.kv * self.heads.size
-    }
-
-    /// Bytes that one token holds between the forward and the backward pass.
-    pub fn training_bytes_per_token(&self) -> usize {
-        let per_layer = 4 * self.hidden + 2 * self.heads.query * self.heads.size + 3 * self.intermediate;
-        4 * self.layers * per_layer + self.cache_bytes_per_token()
+    /// Bytes that one token takes on a tape that keeps the MLPs of so many blocks.
+    pub(crate) fn tape_bytes(&self, whole_blocks: usize) -> usize {
+        4 * ((self.layers + 1) * self.hidden + whole_blocks * (self.hidden + 2 * self.intermediate))
     }
 }
 

@@ -1,15 +1,13 @@
 //! Messages to token ids through the model's own chat template, and sampled ids back to text.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::PathBuf;
 
-use minijinja::syntax::SyntaxConfig;
-use minijinja::value::Serde;
-use minijinja::{Environment, ErrorKind};
 use serde_json::{Map, Value, json};
-use tokenizers::{Model as _, OffsetType, PreTokenizer as _, Tokenizer};
+use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
+use tokenizers::{Model as _, NormalizerWrapper, OffsetType, PreTokenizer as _, Tokenizer};
 
+use crate::template::Template;
 use crate::{Error, Folder, Result};
 
 /// A Unicode noncharacter. It is put inside every added token that a message spells, which hides the token from the
@@ -17,13 +15,12 @@ use crate::{Error, Folder, Result};
 const GUARD: char = '\u{FDD0}';
 /// Stands for the policy's action when only the template's text after an action is wanted.
 const ACTION: &str = "\u{FDD1}";
-const TEMPLATE: &str = "chat template";
 
 pub struct Chat {
     folder: PathBuf,
     tokenizer: Tokenizer,
     added: Vec<String>,
-    jinja: Environment<'static>,
+    template: Template,
     variables: Map<String, Value>,
     stop: BTreeSet<u32>,
 }
@@ -33,13 +30,14 @@ impl Chat {
     pub fn open(folder: &Folder, template_args: &Map<String, Value>) -> Result<Self> {
         let path = folder.path().join(Folder::TOKENIZER);
         // Encoding goes through the tokenizer's stages one by one, so its truncation and padding never apply.
-        let tokenizer = Tokenizer::from_file(&path).map_err(|error| Error::input(&path, error))?;
+        let mut tokenizer = Tokenizer::from_file(&path).map_err(|error| Error::input(&path, error))?;
         let vocab = folder.architecture().vocab;
         if let Some((token, id)) = tokenizer.get_vocab(true).into_iter().find(|&(_, id)| id as usize >= vocab) {
             return Err(Error::input(&path, format!("token {token:?} has id {id}, but `vocab_size` is {vocab}")));
         }
 
         let settings = folder.json("tokenizer_config.json")?;
+        mend_sentencepiece(&mut tokenizer, &settings).map_err(|error| Error::input(&path, error))?;
         let mut variables = special_tokens(&[&folder.json("special_tokens_map.json")?, &settings]);
         let mut stop = BTreeSet::new();
         stop.extend(variables.get("eos_token").and_then(Value::as_str).and_then(|eos| tokenizer.token_to_id(eos)));
@@ -54,9 +52,9 @@ impl Chat {
         }
         variables.extend(template_args.clone());
 
-        let jinja = compile(template(folder, &settings)?).map_err(|error| Error::input(folder.path(), error))?;
+        let template = Template::open(folder, &settings)?;
         let added = tokenizer.get_added_vocabulary().get_vocab().keys().cloned().collect();
-        Ok(Self { folder: folder.path().to_owned(), tokenizer, added, jinja, variables, stop })
+        Ok(Self { folder: folder.path().to_owned(), tokenizer, added, template, variables, stop })
     }
 
     pub fn is_stop(&self, token: u32) -> bool {
@@ -105,8 +103,7 @@ impl Chat {
         for name in ["tools", "documents"] {
             variables.entry(name).or_insert(Value::Null);
         }
-        (self.jinja.get_template(TEMPLATE).and_then(|template| template.render(Serde(variables))))
-            .map_err(|error| Error::input(&self.folder, error))
+        self.template.render(&variables).map_err(|error| Error::input(&self.folder, error))
     }
 
     fn guard(&self, text: &str) -> String {
@@ -149,28 +146,13 @@ fn special_tokens(files: &[&Value]) -> Map<String, Value> {
         .collect()
 }
 
-fn template(folder: &Folder, settings: &Value) -> Result<String> {
-    let file = folder.path().join("chat_template.jinja");
-    if file.exists() {
-        return fs::read_to_string(&file).map_err(|error| Error::input(&file, error));
+/// Older SentencePiece files put a space after every special token. transformers mends that unless told to keep it.
+fn mend_sentencepiece(tokenizer: &mut Tokenizer, settings: &Value) -> tokenizers::Result<()> {
+    let is_llama = settings["tokenizer_class"].as_str().is_some_and(|class| class.starts_with("LlamaTokenizer"));
+    let prepends = json!(tokenizer.get_normalizer())["normalizers"][0]["type"] == "Prepend";
+    if is_llama && prepends && settings["legacy"] != true {
+        tokenizer.with_normalizer(None::<NormalizerWrapper>)?;
+        tokenizer.with_pre_tokenizer(Some(Metaspace::new('▁', PrependScheme::First, false)));
     }
-    let field = &settings["chat_template"];
-    let named = field.as_array().and_then(|list| list.iter().find(|entry| entry["name"] == "default"));
-    (named.map_or(field, |entry| &entry["template"]).as_str().map(str::to_owned)).ok_or_else(|| {
-        Error::input(
-            folder.path(),
-            "no chat template in chat_template.jinja or tokenizer_config.json; use an instruct model",
-        )
-    })
-}
-
-fn compile(source: String) -> std::result::Result<Environment<'static>, minijinja::Error> {
-    let mut jinja = Environment::new();
-    jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
-    jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-    jinja.add_function("raise_exception", |message: String| -> std::result::Result<String, minijinja::Error> {
-        Err(minijinja::Error::new(ErrorKind::InvalidOperation, message))
-    });
-    jinja.add_template_owned(TEMPLATE, source)?;
-    Ok(jinja)
+    Ok(())
 }

@@ -1,10 +1,11 @@
 //! The decoder's forward pass and, mirroring it line by line, its backward pass.
 
-use candle_core::{DType, Device, Result, Tensor};
+use candle_core::{DType, Device, Error, Result, Tensor};
 
 use crate::Target::{self, Down, Gate, Key, Output, Query, Up, Value};
-use crate::model::{Block, Id};
+use crate::model::{Block, Id, Linear};
 use crate::ops::{Cache, Span};
+use crate::tape::{Mlp, Replay, Tape};
 use crate::{Gradients, Lora, Model};
 
 /// New tokens of several sequences, one after the other, with no padding.
@@ -14,10 +15,42 @@ pub(crate) struct Batch {
     pub spans: Vec<Span>,
 }
 
+/// Where the next token of a sequence goes. The default is before the start of everything.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Place {
+    pub slot: usize,
+    pub parent: Option<usize>,
+    pub position: usize,
+    /// Whether the slot holds any token. An empty one is nobody's parent.
+    filled: bool,
+}
+
+impl Place {
+    /// The start of a new slot that continues from here.
+    pub fn child(self, slot: usize) -> Self {
+        Self {
+            slot,
+            parent: if self.filled { Some(self.slot) } else { self.parent },
+            position: self.position,
+            filled: false,
+        }
+    }
+}
+
 impl Batch {
-    pub fn push(&mut self, slot: usize, prefix: Option<usize>, position: usize, tokens: &[u32]) {
-        self.tokens.extend_from_slice(tokens);
-        self.spans.push(Span { slot, prefix, position, rows: tokens.len() });
+    /// Adds tokens at a place, and moves the place past them.
+    pub fn push(&mut self, place: &mut Place, tokens: &[u32]) {
+        if !tokens.is_empty() {
+            self.tokens.extend_from_slice(tokens);
+            self.spans.push(Span {
+                slot: place.slot,
+                parent: place.parent,
+                position: place.position,
+                rows: tokens.len(),
+            });
+            place.position += tokens.len();
+            place.filled = true;
+        }
     }
 }
 
@@ -34,52 +67,65 @@ pub(crate) fn runs<T>(items: &[T], most: usize, tokens: impl Fn(&T) -> usize) ->
     })
 }
 
-/// What the backward pass of linear layers that share an input needs: that input, and each adapter's `scale · x Aᵀ`.
-struct Projected<const N: usize> {
-    targets: [Target; N],
-    input: Tensor,
+/// The input that some linear layers share, and each one's `scale · input · Aᵀ` where it has an adapter.
+struct Input<const N: usize> {
+    linears: [Linear; N],
+    tensor: Tensor,
     low_rank: [Option<Tensor>; N],
 }
 
-/// What the backward pass needs of one block.
-struct BlockTape {
-    x: Tensor,
-    qkv: Projected<3>,
+/// All that one block computes on the way to its last product.
+struct Activations {
+    qkv: Input<3>,
     q: Tensor,
-    output: Projected<1>,
-    middle: Tensor,
-    gate_up: Projected<2>,
-    gate: Tensor,
-    up: Tensor,
-    down: Projected<1>,
+    output: Input<1>,
+    gate_up: Input<2>,
+    mlp: Mlp,
+    down: Input<1>,
 }
-
-#[derive(Default)]
-pub(crate) struct Tape(Vec<BlockTape>);
 
 impl Model {
     /// The last block's output, `[tokens, hidden]`. Keys and values go to `cache`, and activations to `tape`.
     pub(crate) fn forward(&self, batch: &Batch, cache: &mut dyn Cache, mut tape: Option<&mut Tape>) -> Result<Tensor> {
-        let ops = self.ops;
-        let [cos, sin] = self.angles(batch)?;
+        let angles = self.angles(batch)?;
         let tokens = Tensor::new(batch.tokens.as_slice(), &Device::Cpu)?;
         let mut x = self.weight(self.embedding).tensor.index_select(&tokens, 0)?.to_dtype(DType::F32)?;
-        for (layer, block) in self.blocks.iter().enumerate() {
-            let ([q, k, v], qkv) = self.project(block, [Query, Key, Value], self.norm(block.attention_norm, &x)?)?;
-            let (q, k) = (ops.rotate(&q, &cos, &sin)?, ops.rotate(&k, &cos, &sin)?);
-            let attended = cache.attend(layer, &batch.spans, [&q, &k, &v])?; // [tokens, heads * size]
-            let ([mixed], output) = self.project(block, [Output], attended)?;
-            let middle = ops.add(&x, 1.0, &mixed)?;
-
-            let ([gate, up], gate_up) = self.project(block, [Gate, Up], self.norm(block.mlp_norm, &middle)?)?;
-            let ([change], down) = self.project(block, [Down], ops.swiglu(&gate, &up)?)?;
-            let y = ops.add(&middle, 1.0, &change)?;
-            if let Some(Tape(blocks)) = &mut tape {
-                blocks.push(BlockTape { x, qkv, q, output, middle, gate_up, gate, up, down });
+        tape.iter_mut().for_each(|tape| tape.begin(batch.tokens.len()));
+        for layer in 0..self.blocks.len() {
+            let Activations { mlp, down, .. } = self.block(layer, &x, None, batch, &angles, cache)?;
+            let y = self.ops.add(&mlp[0], 1.0, &self.project(&down)?[0])?;
+            if let Some(tape) = &mut tape {
+                tape.push(&x, Some(mlp));
             }
             x = y;
         }
+        tape.iter_mut().for_each(|tape| tape.push(&x, None));
         Ok(x)
+    }
+
+    /// Computes a block from its input `x`, all but what is `known`.
+    fn block(
+        &self,
+        layer: usize,
+        x: &Tensor,
+        known: Option<Mlp>,
+        batch: &Batch,
+        [cos, sin]: &[Tensor; 2],
+        cache: &mut dyn Cache,
+    ) -> Result<Activations> {
+        let (ops, block) = (self.ops, &self.blocks[layer]);
+        let qkv = self.input(block, [Query, Key, Value], self.norm(block.attention_norm, x)?)?;
+        let [q, k, v] = self.project(&qkv)?;
+        let (q, k) = (ops.rotate(&q, cos, sin)?, ops.rotate(&k, cos, sin)?);
+        let output = self.input(block, [Output], cache.attend(layer, &batch.spans, [&q, &k, &v])?)?;
+        let middle = match &known {
+            Some([middle, ..]) => middle.clone(),
+            None => ops.add(x, 1.0, &self.project(&output)?[0])?,
+        };
+        let gate_up = self.input(block, [Gate, Up], self.norm(block.mlp_norm, &middle)?)?;
+        let [gate, up] = known.map_or_else(|| self.project(&gate_up), |[_, gate, up]| Ok([gate, up]))?;
+        let down = self.input(block, [Down], ops.swiglu(&gate, &up)?)?;
+        Ok(Activations { qkv, q, output, gate_up, mlp: [middle, gate, up], down })
     }
 
     /// Adds to `gradients`, given the gradient `dy` by the output of `forward`.
@@ -87,27 +133,38 @@ impl Model {
         &self,
         batch: &Batch,
         cache: &mut dyn Cache,
-        tape: Tape,
+        replay: Replay<'_>,
         mut dy: Tensor,
         gradients: &mut Gradients,
     ) -> Result<()> {
         let ops = self.ops;
-        let [cos, sin] = self.angles(batch)?;
-        let sin = sin.neg()?;
-        for (layer, (block, tape)) in self.blocks.iter().zip(tape.0).enumerate().rev() {
-            let d_swiglu = self.project_back(block, &tape.down, [&dy], gradients)?;
-            let [d_gate, d_up] = ops.swiglu_back(&tape.gate, &tape.up, &d_swiglu)?;
-            let d_normed = self.project_back(block, &tape.gate_up, [&d_gate, &d_up], gradients)?;
-            let d_middle = ops.add(&dy, 1.0, &self.norm_back(block.mlp_norm, &tape.middle, &d_normed, gradients)?)?;
+        let angles = self.angles(batch)?;
+        let (cos, sin) = (&angles[0], &(&angles[1] * -1.0)?);
+        for (layer, block) in self.blocks.iter().enumerate().rev() {
+            let x = replay.stream(ops, layer)?;
+            let Activations { qkv, q, output, gate_up, mlp: [middle, gate, up], down } =
+                self.block(layer, &x, replay.mlp(ops, layer)?, batch, &angles, cache)?;
 
-            let d_attended = self.project_back(block, &tape.output, [&d_middle], gradients)?;
-            let [dq, dk, dv] = cache.attend_back(layer, &batch.spans, &tape.q, &d_attended)?;
-            let (dq, dk) = (ops.rotate(&dq, &cos, &sin)?, ops.rotate(&dk, &cos, &sin)?);
-            let d_normed = self.project_back(block, &tape.qkv, [&dq, &dk, &dv], gradients)?;
-            dy = ops.add(&d_middle, 1.0, &self.norm_back(block.attention_norm, &tape.x, &d_normed, gradients)?)?;
+            let d_swiglu = self.project_back(&down, [&dy], gradients)?;
+            let [d_gate, d_up] = ops.swiglu_back(&gate, &up, &d_swiglu)?;
+            let d_normed = self.project_back(&gate_up, [&d_gate, &d_up], gradients)?;
+            let d_middle = ops.add(&dy, 1.0, &self.norm_back(block.mlp_norm, &middle, &d_normed, gradients)?)?;
+
+            let d_attended = self.project_back(&output, [&d_middle], gradients)?;
+            let [dq, dk, dv] = cache.attend_back(layer, &batch.spans, &q, &d_attended)?;
+            let (dq, dk) = (ops.rotate(&dq, cos, sin)?, ops.rotate(&dk, cos, sin)?);
+            let d_normed = self.project_back(&qkv, [&dq, &dk, &dv], gradients)?;
+            dy = ops.add(&d_middle, 1.0, &self.norm_back(block.attention_norm, &x, &d_normed, gradients)?)?;
         }
         if let Some(gradient) = gradients.of(self.embedding) {
-            *gradient = gradient.index_add(&Tensor::new(batch.tokens.as_slice(), dy.device())?, &dy, 0)?;
+            let trained =
+                (0..).zip(&batch.tokens).filter(|&(_, &token)| Some(token.into()) != self.architecture().padding);
+            let (rows, tokens): (Vec<u32>, Vec<u32>) = trained.unzip();
+            if !rows.is_empty() {
+                let dy = dy.index_select(&Tensor::new(rows, dy.device())?, 0)?;
+                let tokens = Tensor::new(tokens, dy.device())?.unsqueeze(1)?.broadcast_as(dy.shape())?.contiguous()?;
+                gradient.scatter_add_set(&tokens, &dy, 0)?;
+            }
         }
         Ok(())
     }
@@ -154,46 +211,44 @@ impl Model {
         self.lora.as_ref().map_or(0.0, Lora::scale)
     }
 
-    /// Applies linear layers that share an input.
-    fn project<const N: usize>(
-        &self,
-        block: &Block,
-        targets: [Target; N],
-        input: Tensor,
-    ) -> Result<([Tensor; N], Projected<N>)> {
-        let mut outputs = targets.map(|_| input.clone());
+    fn input<const N: usize>(&self, block: &Block, targets: [Target; N], tensor: Tensor) -> Result<Input<N>> {
+        let linears = targets.map(|target| block.linears[target as usize]);
+        let adapters = linears.iter().filter_map(|linear| linear.adapter);
+        let mut lows =
+            self.ops.linears(&adapters.map(|[a, _]| vec![(&tensor, self.weight(a))]).collect::<Vec<_>>())?.into_iter();
         let mut low_rank = targets.map(|_| None);
-        for ((target, output), low_rank) in targets.into_iter().zip(&mut outputs).zip(&mut low_rank) {
-            let linear = block.linears[target as usize];
-            let mut terms = vec![(&input, self.weight(linear.weight))];
-            if let Some([a, b]) = linear.adapter {
-                let low = (self.ops.linear(&[(&input, self.weight(a))])? * self.lora_scale())?;
-                terms.push((low_rank.insert(low), self.weight(b)));
-            }
-            *output = self.ops.linear(&terms)?;
+        for (low, _) in low_rank.iter_mut().zip(linears).filter(|(_, linear)| linear.adapter.is_some()) {
+            *low = lows.next().map(|low| low * self.lora_scale()).transpose()?;
         }
-        Ok((outputs, Projected { targets, input, low_rank }))
+        Ok(Input { linears, tensor, low_rank })
+    }
+
+    /// Applies linear layers that share an input.
+    fn project<const N: usize>(&self, input: &Input<N>) -> Result<[Tensor; N]> {
+        let terms = input.linears.iter().zip(&input.low_rank).map(|(linear, low)| {
+            let adapter = low.as_ref().zip(linear.adapter).map(|(low, [_, b])| (low, self.weight(b)));
+            [(&input.tensor, self.weight(linear.weight))].into_iter().chain(adapter).collect()
+        });
+        self.ops.linears(&terms.collect::<Vec<_>>())?.try_into().map_err(|_| Error::msg("a product is missing"))
     }
 
     /// The gradient by the shared input.
     fn project_back<const N: usize>(
         &self,
-        block: &Block,
-        tape: &Projected<N>,
+        input: &Input<N>,
         dys: [&Tensor; N],
         gradients: &mut Gradients,
     ) -> Result<Tensor> {
         let mut add =
             |id, dy: &Tensor, x: &Tensor| gradients.of(id).map_or(Ok(()), |sum| self.ops.add_outer(sum, dy, x));
         let mut terms = Vec::new();
-        for ((target, low_rank), dy) in tape.targets.into_iter().zip(&tape.low_rank).zip(dys) {
-            let linear = block.linears[target as usize];
-            add(linear.weight, dy, &tape.input)?;
+        for ((linear, low_rank), dy) in input.linears.iter().zip(&input.low_rank).zip(dys) {
+            add(linear.weight, dy, &input.tensor)?;
             terms.push((dy.clone(), self.weight(linear.weight)));
             if let (Some([a, b]), Some(low)) = (linear.adapter, low_rank) {
                 let d_low = (self.ops.linear_back(&[(dy, self.weight(b))])? * self.lora_scale())?;
                 add(b, dy, low)?;
-                add(a, &d_low, &tape.input)?;
+                add(a, &d_low, &input.tensor)?;
                 terms.push((d_low, self.weight(a)));
             }
         }

@@ -9,12 +9,16 @@ mod decoder;
 mod draw;
 mod error;
 mod folder;
+mod footprint;
 mod lora;
 mod model;
+mod openings;
 mod ops;
 mod random;
 mod sampler;
 mod store;
+mod tape;
+mod template;
 #[cfg(test)]
 mod tests;
 
@@ -24,9 +28,10 @@ pub use chat::Chat;
 pub use draw::Sampling;
 pub use error::{Error, Result};
 pub use folder::Folder;
+pub use footprint::Footprint;
 pub use lora::{Lora, Target};
 pub use model::{Gradients, Model, Precision, Settings};
 pub use ops::{Adam, Kernels};
 pub use random::{random, uniform};
-pub use sampler::{Pick, Request, Sampler, Slot};
+pub use sampler::{Kept, Pick, Request, Sampler, Slot};
 pub use store::{Saved, read_tensors, write_tensors};

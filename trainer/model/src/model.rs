@@ -216,15 +216,6 @@ impl Model {
         Ok(())
     }
 
-    /// The bytes of the frozen and of the trainable weights, each counted once.
-    pub fn bytes(&self) -> (usize, usize) {
-        let bytes = |trainable| {
-            let tensors = self.parameters.iter().filter(|p| p.trainable == trainable).map(|p| &p.weight.tensor);
-            tensors.map(|tensor| tensor.elem_count() * tensor.dtype().size_in_bytes()).sum()
-        };
-        (bytes(false), bytes(true))
-    }
-
     pub fn zero_gradients(&self) -> Result<Gradients> {
         let zeros = self.parameters.iter().map(|p| p.trainable.then(|| p.weight.tensor.zeros_like()).transpose());
         Ok(Gradients(zeros.collect::<candle_core::Result<_>>()?))

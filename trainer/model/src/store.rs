@@ -1,10 +1,13 @@
 //! Trained weights on disk: a PEFT adapter, or a model folder for transformers.
 
 use std::collections::HashMap;
-use std::fs;
+use std::fs::{self, File};
+use std::io::{BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
 
+use candle_core::safetensors::Load;
 use candle_core::{Device, Tensor};
+use safetensors::tensor::{Metadata, TensorView};
 use serde_json::{Value, json};
 
 use crate::folder::read_json;
@@ -14,10 +17,27 @@ use crate::{Error, Folder, Lora, Model, Result, Target};
 pub(crate) const ADAPTER_CONFIG: &str = "adapter_config.json";
 const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
 
+/// Reads one tensor at a time, so that the file is never in memory beside them.
 pub fn read_tensors(path: &Path) -> Result<HashMap<String, Tensor>> {
-    let bytes = fs::read(path).map_err(|error| Error::input(path, error))?;
-    (candle_core::safetensors::load_buffer(&bytes, &Device::Cpu))
-        .map_err(|error| Error::input(path, format!("not a whole safetensors file ({error})")))
+    let mut file = File::open(path).map_err(|error| Error::input(path, error))?;
+    let mut read = || -> std::result::Result<_, Box<dyn std::error::Error>> {
+        let (size, mut bytes, mut length) = (file.metadata()?.len(), Vec::new(), [0; 8]);
+        file.read_exact(&mut length)?;
+        let header: Metadata = serde_json::from_reader(BufReader::new((&mut file).take(u64::from_le_bytes(length))))?;
+        if file.stream_position()?.checked_add(header.data_len() as u64) != Some(size) {
+            return Err("its length does not match its header".into());
+        }
+        let mut tensors = HashMap::new();
+        for (name, info) in
+            header.offset_keys().into_iter().filter_map(|name| Some((name.clone(), header.info(&name)?)))
+        {
+            bytes.resize(info.data_offsets.1 - info.data_offsets.0, 0);
+            file.read_exact(&mut bytes)?;
+            tensors.insert(name, TensorView::new(info.dtype, info.shape.clone(), &bytes)?.load(&Device::Cpu)?);
+        }
+        Ok(tensors)
+    };
+    read().map_err(|error| Error::input(path, format!("not a whole safetensors file ({error})")))
 }
 
 pub fn write_tensors<'a>(path: &Path, tensors: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<()> {
@@ -70,10 +90,16 @@ fn parse_adapter(config: &Value) -> std::result::Result<Lora, String> {
         "rank_pattern",
         "alpha_pattern",
         "layer_replication",
+        "layers_to_transform",
         "alora_invocation_tokens",
     ];
     if let Some(name) = variants.iter().find(|name| ![Value::Null, json!(false), json!({})].contains(&config[name])) {
         return Err(format!("`{name}` is {}, which is not supported", config[name]));
+    }
+    // PiSSA, OLoRA and their like change the base weights as they load.
+    let start = &config["init_lora_weights"];
+    if start.as_str().is_some_and(|start| !["gaussian", "eva", "orthogonal"].contains(&start)) {
+        return Err(format!("`init_lora_weights` is {start}, which is not supported"));
     }
     let modules = config["target_modules"].as_array().ok_or("`target_modules` must be a list of layer names")?;
     let target =

@@ -12,6 +12,8 @@ mod portable;
 mod tests;
 mod tuned;
 
+use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use candle_core::{Result, Tensor};
@@ -83,9 +85,9 @@ pub(crate) struct Weight {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Span {
     pub slot: usize,
-    /// The slot of a shared opening that comes before this one. It is never in the same batch.
-    pub prefix: Option<usize>,
-    /// The position of the first row, counted from the start of the prefix.
+    /// The slot whose tokens come before this one's. It may have a parent too, and is never in the same batch.
+    pub parent: Option<usize>,
+    /// The position of the first row, counted from the start of the first ancestor.
     pub position: usize,
     pub rows: usize,
 }
@@ -96,11 +98,19 @@ pub(crate) trait Ops: Sync {
     /// The sum of `x · wᵀ` over the terms.
     fn linear(&self, terms: &[(&Tensor, &Weight)]) -> Result<Tensor>;
 
+    /// Several such sums, which need not wait for each other.
+    fn linears(&self, sums: &[Vec<(&Tensor, &Weight)>]) -> Result<Vec<Tensor>> {
+        sums.iter().map(|terms| self.linear(terms)).collect()
+    }
+
     /// The sum of `dy · w` over the terms.
     fn linear_back(&self, terms: &[(&Tensor, &Weight)]) -> Result<Tensor>;
 
     /// `gradient += dyᵀ · x`
     fn add_outer(&self, gradient: &mut Tensor, dy: &Tensor, x: &Tensor) -> Result<()>;
+
+    /// Rows of several matrices, each given as (matrix, row).
+    fn gather(&self, matrices: &[&Tensor], rows: &[(usize, usize)]) -> Result<Tensor>;
 
     /// `x + factor * y`
     fn add(&self, x: &Tensor, factor: f32, y: &Tensor) -> Result<Tensor>;
@@ -141,16 +151,48 @@ pub(crate) trait Ops: Sync {
 
 /// The keys and values of many sequences, and causal attention over them.
 pub(crate) trait Cache: Send {
-    /// Appends `k` and `v` to the spans' slots. Each row of `q` then attends to its prefix and its own slot.
+    /// Appends `k` and `v` to the spans' slots, unless those hold them already. Each row of `q` then attends to its
+    /// slot's ancestors and to its own slot.
     fn attend(&mut self, layer: usize, spans: &[Span], qkv: [&Tensor; 3]) -> Result<Tensor>;
 
     /// The gradients by `q`, `k` and `v`, for spans that each cover their whole slot.
     ///
-    /// The gradient of a prefix's keys and values is added up here, and is returned with the prefix's own span,
-    /// which therefore goes last.
+    /// The gradient of an ancestor's keys and values is added up here, and is returned with that ancestor's own
+    /// span, which therefore comes after those of all its descendants.
     fn attend_back(&mut self, layer: usize, spans: &[Span], q: &Tensor, dy: &Tensor) -> Result<[Tensor; 3]>;
 
     fn release(&mut self, slot: usize);
+}
+
+/// The parent and the positions of each slot in a cache.
+#[derive(Default)]
+struct Lineage(HashMap<usize, (Option<usize>, Range<usize>)>);
+
+impl Lineage {
+    /// Takes note of the spans of one batch.
+    fn extend(&mut self, spans: &[Span]) {
+        for span in spans {
+            self.0.entry(span.slot).or_insert((span.parent, span.position..span.position)).1.end =
+                span.position + span.rows;
+        }
+    }
+
+    /// A slot's ancestors from the first on, and then the slot itself, each with the positions that it holds.
+    fn of(&self, slot: usize) -> Vec<(usize, Range<usize>)> {
+        let line = std::iter::successors(Some(slot), |slot| self.0[slot].0);
+        let mut line: Vec<_> = line.map(|slot| (slot, self.0[&slot].1.clone())).collect();
+        line.reverse();
+        line
+    }
+
+    /// How many tokens the span's slot holds once it has the span's.
+    fn len(&self, span: Span) -> usize {
+        self.0[&span.slot].1.len()
+    }
+
+    fn remove(&mut self, slot: usize) {
+        self.0.remove(&slot);
+    }
 }
 
 /// Each span with the index of its first row in the batch.

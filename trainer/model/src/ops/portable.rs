@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use candle_core::{D, DType, Error, Result, Tensor};
 use candle_nn::ops;
 
-use super::{Adam, Cache, Ops, Span, Weight, with_offsets};
+use super::{Adam, Cache, Lineage, Ops, Span, Weight, with_offsets};
 use crate::architecture::Heads;
 
 /// Attention scores are made for this many tokens at a time, so that they never fill tokens x tokens.
@@ -34,6 +34,12 @@ impl Ops for Portable {
     fn add_outer(&self, gradient: &mut Tensor, dy: &Tensor, x: &Tensor) -> Result<()> {
         *gradient = (&*gradient + dy.t()?.matmul(x)?)?;
         Ok(())
+    }
+
+    fn gather(&self, matrices: &[&Tensor], rows: &[(usize, usize)]) -> Result<Tensor> {
+        let rows: Vec<Tensor> =
+            rows.iter().map(|&(matrix, row)| matrices[matrix].narrow(0, row, 1)).collect::<Result<_>>()?;
+        Tensor::cat(&rows, 0)
     }
 
     fn add(&self, x: &Tensor, factor: f32, y: &Tensor) -> Result<Tensor> {
@@ -98,13 +104,19 @@ impl Ops for Portable {
     }
 
     fn cache(&self, heads: Heads) -> Box<dyn Cache> {
-        Box::new(PortableCache { heads, stored: HashMap::new(), gradients: HashMap::new() })
+        Box::new(PortableCache {
+            heads,
+            lineage: Lineage::default(),
+            stored: HashMap::new(),
+            gradients: HashMap::new(),
+        })
     }
 }
 
 /// Entries are keyed by (slot, layer) and hold keys above values: `[2, kv heads, tokens, head size]`.
 struct PortableCache {
     heads: Heads,
+    lineage: Lineage,
     stored: HashMap<(usize, usize), Tensor>,
     gradients: HashMap<(usize, usize), Tensor>,
 }
@@ -124,7 +136,7 @@ impl PortableCache {
     /// The keys and the values that a span sees, each `[kv heads, tokens, size]`.
     fn context(&self, layer: usize, span: Span) -> Result<[Tensor; 2]> {
         let parts: Vec<&Tensor> =
-            span.prefix.iter().chain([&span.slot]).filter_map(|&slot| self.stored.get(&(slot, layer))).collect();
+            self.lineage.of(span.slot).iter().map(|part| &self.stored[&(part.0, layer)]).collect();
         let both = Tensor::cat(&parts, 2)?.contiguous()?;
         Ok([both.get(0)?, both.get(1)?])
     }
@@ -144,18 +156,16 @@ fn chunks(span: Span) -> impl Iterator<Item = (usize, usize)> {
     (0..span.rows).step_by(QUERY_CHUNK).map(move |first| (first, QUERY_CHUNK.min(span.rows - first)))
 }
 
-/// `total + more`, where there may be no total yet.
-fn add(total: Option<Tensor>, more: Tensor) -> Result<Tensor> {
-    total.map_or_else(|| Ok(more.clone()), |total| total + &more)
-}
-
 impl Cache for PortableCache {
     fn attend(&mut self, layer: usize, spans: &[Span], [q, k, v]: [&Tensor; 3]) -> Result<Tensor> {
         let mut out = Vec::new();
+        self.lineage.extend(spans);
         for (offset, span) in with_offsets(spans) {
-            let new = Tensor::stack(&[self.split(k, offset, span.rows)?, self.split(v, offset, span.rows)?], 0)?;
-            let all: Vec<Tensor> = self.stored.remove(&(span.slot, layer)).into_iter().chain([new]).collect();
-            self.stored.insert((span.slot, layer), Tensor::cat(&all, 2)?);
+            let mut parts = Vec::from_iter(self.stored.remove(&(span.slot, layer)));
+            if parts.first().map_or(0, |old| old.dims()[2]) < self.lineage.len(span) {
+                parts.push(Tensor::stack(&[self.split(k, offset, span.rows)?, self.split(v, offset, span.rows)?], 0)?);
+            }
+            self.stored.insert((span.slot, layer), Tensor::cat(&parts, 2)?);
             let [keys, values] = self.context(layer, span)?;
             for (first, rows) in chunks(span) {
                 let weights =
@@ -179,11 +189,16 @@ impl Cache for PortableCache {
                 dq.push(self.merge(&d_scores.matmul(&keys)?, rows)?);
                 Tensor::stack(&[d_scores.t()?.matmul(&q)?, weights.t()?.matmul(&dy)?], 0)
             }))?;
-            if let Some(prefix) = span.prefix {
-                let total = add(self.gradients.remove(&(prefix, layer)), d_context.narrow(2, 0, span.position)?)?;
-                self.gradients.insert((prefix, layer), total);
+            for (slot, positions) in self.lineage.of(span.slot) {
+                let part = d_context.narrow(2, positions.start, positions.len())?;
+                let total =
+                    self.gradients.remove(&(slot, layer)).map_or_else(|| Ok(part.clone()), |total| total + &part)?;
+                self.gradients.insert((slot, layer), total);
             }
-            let own = add(self.gradients.remove(&(span.slot, layer)), d_context.narrow(2, span.position, span.rows)?)?;
+            let own = self
+                .gradients
+                .remove(&(span.slot, layer))
+                .ok_or_else(|| Error::msg("a span is not in its own line"))?;
             dk.push(self.merge(&own.get(0)?, span.rows)?);
             dv.push(self.merge(&own.get(1)?, span.rows)?);
         }
@@ -191,6 +206,7 @@ impl Cache for PortableCache {
     }
 
     fn release(&mut self, slot: usize) {
+        self.lineage.remove(slot);
         self.stored.retain(|&(owner, _), _| owner != slot);
         self.gradients.retain(|&(owner, _), _| owner != slot);
     }

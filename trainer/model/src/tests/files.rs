@@ -85,8 +85,12 @@ fn saved_weights_come_back_exactly() {
 
 #[test]
 fn another_kind_of_adapter_is_refused_by_name() {
-    let out = tempfile::tempdir().unwrap();
-    trained(&tiny(), Some(&lora()), Kernels::Tuned).save(out.path(), "tiny").unwrap();
-    edit_json(&out.path().join("adapter_config.json"), |config| config["use_rslora"] = true.into());
-    assert!(Saved::open(out.path()).unwrap_err().to_string().contains("use_rslora"));
+    for (name, value) in
+        [("use_rslora", json!(true)), ("init_lora_weights", json!("pissa")), ("layers_to_transform", json!([0]))]
+    {
+        let out = tempfile::tempdir().unwrap();
+        trained(&tiny(), Some(&lora()), Kernels::Tuned).save(out.path(), "tiny").unwrap();
+        edit_json(&out.path().join("adapter_config.json"), |config| config[name] = value);
+        assert!(Saved::open(out.path()).unwrap_err().to_string().contains(name));
+    }
 }

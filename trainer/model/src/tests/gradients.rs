@@ -12,7 +12,8 @@ use crate::{Pass, Sequence, read_tensors, write_tensors};
 
 const TEMPERATURE: f32 = 0.7;
 
-/// Groups with a short, a long and no shared prefix; a prompt that differs; and a tool's output between two turns.
+/// Groups with a short, a long and no prompt to share; a prompt that differs; a tool's output between two turns; and
+/// an opening that three groups share, and that is all of one's prompt.
 fn episodes() -> Vec<(usize, Vec<u32>, Vec<u8>)> {
     let episode = |group, prompt: Vec<u32>, seed, mask: &[u8]| {
         (group, [prompt.clone(), tokens(seed, mask.len())].concat(), [vec![0; prompt.len()], mask.to_vec()].concat())
@@ -23,6 +24,8 @@ fn episodes() -> Vec<(usize, Vec<u32>, Vec<u8>)> {
         episode(0, tokens(0, 21), 12, &[1, 1, 0, 0, 0, 1, 1, 0]),
         episode(1, tokens(1, 1), 13, &[1; 5]),
         episode(1, tokens(1, 1), 14, &[0; 3]),
+        episode(3, [tokens(2, 60), tokens(4, 9)].concat(), 17, &[1; 4]),
+        episode(4, tokens(2, 61), 18, &[1; 2]),
         episode(2, tokens(2, 260), 15, &[1; 150]),
         episode(2, [tokens(2, 250), tokens(3, 4)].concat(), 16, &[1; 3]),
     ]
@@ -35,9 +38,9 @@ fn slope(sequence: usize, nth: usize) -> f32 {
 fn gradients(model: &Model, micro_batch: usize) -> Vec<Tensor> {
     let episodes = episodes();
     let sequences: Vec<_> =
-        episodes.iter().map(|(group, tokens, mask)| Sequence { group: *group, tokens, mask }).collect();
+        episodes.iter().map(|(group, tokens, mask)| Sequence { group: *group, tokens, mask, slot: None }).collect();
     let mut gradients = model.zero_gradients().unwrap();
-    let pass = Pass { model, temperature: TEMPERATURE, micro_batch };
+    let pass = Pass { model, temperature: TEMPERATURE, micro_batch, kept: None, allowance: 500_000 };
     pass.differentiate(&sequences, &mut gradients, |sequence, nth, _| slope(sequence, nth)).unwrap();
     gradients.into_tensors()
 }
@@ -126,7 +129,7 @@ fn every_weight_gets_its_gradient_for_any_micro_batch() {
 }
 
 #[test]
-fn an_untied_head_gets_its_gradient() {
+fn an_untied_head_gets_its_gradient_and_the_padding_tokens_embedding_none() {
     let folder = tiny_copy();
     edit_json(&folder.path().join(Folder::CONFIG), |config| config["tie_word_embeddings"] = false.into());
     let file = folder.path().join(Folder::WEIGHTS);
@@ -135,6 +138,13 @@ fn an_untied_head_gets_its_gradient() {
     write_tensors(&file, tensors.iter().map(|(name, tensor)| (name.as_str(), tensor))).unwrap();
     check(folder.path(), None, 21);
     check(folder.path(), Some(&lora()), 28);
+
+    // The first weight is the embedding, and the first prompt starts with this token.
+    let token = tokens(0, 1)[0];
+    let row = || gradients(&trained(folder.path(), None, Kernels::Tuned), 512)[0].get(token as usize)?.to_vec1::<f32>();
+    assert_ne!(row().unwrap(), [0.0; 40]);
+    edit_json(&folder.path().join(Folder::CONFIG), |config| config["pad_token_id"] = token.into());
+    assert_eq!(row().unwrap(), [0.0; 40]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::{Pass, Pick, Request, Sampler, Sampling, Sequence};
 
 /// Samples `steps` tokens for each of `rollouts` behind one prompt, in one batch.
 fn sample(model: &Model, temperature: f32, prompt: &[u32], rollouts: &[u64], steps: u64) -> Vec<Vec<Pick>> {
-    let mut sampler = Sampler::new(model, Sampling::at(temperature));
+    let mut sampler = Sampler::new(model, Sampling::at(temperature), 0);
     let (last, prefix) = prompt.split_last().unwrap();
     let prefix = sampler.share(&[prefix]).unwrap().remove(0);
     let mut slots: Vec<_> = rollouts.iter().map(|_| sampler.fork(&prefix)).collect();
@@ -34,8 +34,12 @@ fn sampler_and_trainer_agree_at_any_temperature() {
                 .iter()
                 .map(|picks| prompt.iter().copied().chain(picks.iter().map(|pick| pick.token)).collect())
                 .collect();
-            let sequences: Vec<_> = whole.iter().map(|tokens| Sequence { group: 0, tokens, mask: &mask }).collect();
-            let again = Pass { model: &model, temperature, micro_batch: 45 }.log_probs(&sequences).unwrap().concat();
+            let sequences: Vec<_> =
+                whole.iter().map(|tokens| Sequence { group: 0, tokens, mask: &mask, slot: None }).collect();
+            let again = Pass { model: &model, temperature, micro_batch: 45, kept: None, allowance: 0 }
+                .log_probs(&sequences)
+                .unwrap()
+                .concat();
             assert_eq!(again.len(), 60);
             for (pick, again) in rollouts.concat().iter().zip(again) {
                 assert!((pick.log_prob - again).abs() <= tolerance, "{kernels:?} at {temperature}: {pick:?}, {again}");
@@ -99,4 +103,65 @@ fn an_update_reaches_the_sampler_and_spares_a_clone() {
     model.update(|_, weight| Ok((weight + 0.01)?)).unwrap();
     assert_ne!(first(&model).log_prob, before.log_prob);
     assert_eq!(first(&clone), before);
+}
+
+#[test]
+fn kept_and_recomputed_activations_give_the_same_bits() {
+    // The later prompts join after the first ones have gone, and find their shared opening still there.
+    let prompts = [1, 2, 3, 4].map(|seed| [tokens(0, 70), tokens(seed, 3 * seed as usize)].concat());
+    for lora in [Some(lora()), None] {
+        let model = trained(&tiny(), lora.as_ref(), Kernels::Tuned);
+        let rows = 4 * (6 + 2);
+        let results = [0, 1, 2]
+            .map(|blocks| rows * model.architecture().tape_bytes(blocks))
+            .into_iter()
+            .chain([1])
+            .map(|allowance| {
+                let mut sampler = Sampler::new(&model, Sampling::at(1.0), allowance);
+                let (mut episodes, mut sampled) = (Vec::new(), Vec::new());
+                for pair in prompts.chunks(2) {
+                    let prefixes =
+                        sampler.share(&Vec::from_iter(pair.iter().map(|prompt| &prompt[..prompt.len() - 1]))).unwrap();
+                    for (prefix, prompt) in prefixes.into_iter().zip(pair) {
+                        let (mut slot, mut tokens, mut mask) =
+                            (sampler.fork(&prefix), prompt.clone(), vec![0; prompt.len()]);
+                        sampler.release(prefix);
+                        for step in 0..6 {
+                            let request = Request {
+                                tokens: &tokens[slot.position()..],
+                                slot: &mut slot,
+                                uniform: uniform(&[step]),
+                            };
+                            let pick = sampler.next(&mut [request]).unwrap()[0];
+                            sampled.push(pick.log_prob);
+                            // A tool answers with two tokens after the third.
+                            tokens.extend(&[pick.token, 9, 9][..if step == 2 { 3 } else { 1 }]);
+                            mask.push(1);
+                            mask.resize(tokens.len(), 0);
+                        }
+                        episodes.push((slot.id(), tokens, mask));
+                        sampler.release(slot);
+                    }
+                }
+                let kept = sampler.into_kept();
+                assert_eq!(kept.as_ref().map(|kept| kept.tape.bytes()), Some(allowance).filter(|&bytes| bytes > 1));
+                let sequences = Vec::from_iter(episodes.iter().map(|(slot, tokens, mask)| Sequence {
+                    group: *slot,
+                    tokens,
+                    mask,
+                    slot: Some(*slot),
+                }));
+                let (mut gradients, mut again) = (model.zero_gradients().unwrap(), Vec::new());
+                let pass = Pass { model: &model, temperature: 1.0, micro_batch: 20, kept: kept.as_ref(), allowance };
+                pass.differentiate(&sequences, &mut gradients, |_, _, log_prob| {
+                    again.push(log_prob);
+                    log_prob
+                })
+                .unwrap();
+                assert_eq!(again, sampled);
+                gradients.into_tensors()
+            });
+        let results = Vec::from_iter(results);
+        assert!(results[..3].iter().all(|kept| kept.iter().zip(&results[3]).all(|(a, b)| distance(a, b) == 0.0)));
+    }
 }

@@ -78,3 +78,31 @@ fn templates_get_their_arguments_and_can_refuse() {
     let tokens = chat.prompt([]).unwrap();
     assert_eq!((chat.text(&tokens).unwrap().as_str(), tokens.last()), ("hi", Some(&END)));
 }
+
+#[test]
+fn templates_have_the_tags_and_filters_of_transformers() {
+    let folder = tiny_copy();
+    let template = "{%- generation %}\n{{ {'b': [1, none], 'a': '<é,\\n>'} | tojson }}{% endgeneration -%} {{ [1] | tojson(indent=2) }}";
+    std::fs::write(folder.path().join("chat_template.jinja"), template).unwrap();
+    let chat = open(folder.path()).unwrap();
+    assert_eq!(chat.text(&chat.prompt([]).unwrap()).unwrap(), "{\"b\": [1, null], \"a\": \"<é,\\n>\"}[\n  1\n]");
+}
+
+#[test]
+fn an_older_sentencepiece_file_adds_a_space_after_special_tokens_only_if_legacy() {
+    let folder = tiny_copy();
+    std::fs::write(folder.path().join("chat_template.jinja"), "a<|im_end|>a").unwrap();
+    edit_json(&folder.path().join(Folder::TOKENIZER), |tokenizer| {
+        let steps = json!([{"type": "Prepend", "prepend": "▁"}, {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]);
+        tokenizer["normalizer"] = json!({"type": "Sequence", "normalizers": steps});
+        tokenizer["pre_tokenizer"] = Value::Null;
+        tokenizer["model"]["vocab"] = json!({"<|endoftext|>": 0, "<|im_start|>": 1, "<|im_end|>": 2, "▁": 3, "a": 4});
+        tokenizer["model"]["merges"] = json!([]);
+    });
+    for (legacy, expected) in [(false, &[3, 4, END, 4][..]), (true, &[3, 4, END, 3, 4])] {
+        edit_json(&folder.path().join("tokenizer_config.json"), |settings| {
+            (settings["tokenizer_class"], settings["legacy"]) = (json!("LlamaTokenizer"), json!(legacy));
+        });
+        assert_eq!(open(folder.path()).unwrap().prompt([]).unwrap(), expected);
+    }
+}

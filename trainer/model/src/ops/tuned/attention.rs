@@ -6,12 +6,12 @@ use std::ops::Range;
 use candle_core::{Result, Tensor};
 use rayon::prelude::*;
 
-use super::host::{Host, matrix};
+use super::host::{Host, matrix, zeros};
 use super::matmul::{Packed, add_product};
 use super::rows;
 use super::simd::{Floats, Strided, WIDTH};
 use crate::architecture::Heads;
-use crate::ops::{Cache, Span, with_offsets};
+use crate::ops::{Cache, Lineage, Span, with_offsets};
 
 /// Scores are made for this many tokens at a time, so that they stay in the cache of the CPU.
 const QUERY_CHUNK: usize = 16;
@@ -73,6 +73,7 @@ struct Head {
 
 pub struct TunedCache {
     heads: Heads,
+    lineage: Lineage,
     /// Per slot, the heads of layer 0, then those of layer 1, and so on.
     slots: HashMap<usize, Vec<Head>>,
 }
@@ -115,13 +116,15 @@ fn block(matrix: &mut [f32], stride: usize, columns: Range<usize>) -> Vec<&mut [
 
 impl TunedCache {
     pub fn new(heads: Heads) -> Self {
-        Self { heads, slots: HashMap::new() }
+        Self { heads, lineage: Lineage::default(), slots: HashMap::new() }
     }
 
     fn jobs(&self, layer: usize, spans: &[Span]) -> Vec<Job> {
         let kv = self.heads.kv;
-        let jobs = |(offset, span)| (0..kv).map(move |head| Job { span, offset, head, index: layer * kv + head });
-        with_offsets(spans).flat_map(jobs).collect()
+        // Head by head, so that a shared prompt's keys and values are still in the CPU's cache for the next job.
+        let jobs =
+            |head| with_offsets(spans).map(move |(offset, span)| Job { span, offset, head, index: layer * kv + head });
+        (0..kv).flat_map(jobs).collect()
     }
 
     fn head(&mut self, slot: usize, index: usize) -> &mut Head {
@@ -130,11 +133,12 @@ impl TunedCache {
         &mut heads[index]
     }
 
-    /// The prefix and then `own`, each with the positions that it holds among the first `seen`.
+    /// The job's ancestors and then `own`, each with the positions that it holds among the first `seen`.
     fn parts<'a>(&'a self, job: Job, own: &'a Head, seen: usize) -> impl Iterator<Item = (&'a Head, Range<usize>)> {
-        let prefix = job.span.prefix.map(|slot| &self.slots[&slot][job.index]);
-        let shared = prefix.map_or(0, |prefix| prefix.keys.tokens);
-        prefix.map(|prefix| (prefix, 0..shared)).into_iter().chain([(own, shared..seen)])
+        self.lineage.of(job.span.slot).into_iter().map(move |(slot, positions)| match slot == job.span.slot {
+            true => (own, positions.start..seen),
+            false => (&self.slots[&slot][job.index], positions),
+        })
     }
 
     /// Attention weights `[queries, seen]` of a chunk of queries, whose last token sees `seen` positions.
@@ -155,7 +159,7 @@ impl TunedCache {
 
     fn forward(&self, job: Job, own: &mut Head, [q, k, v]: [&[f32]; 3]) -> Vec<f32> {
         let Heads { kv, size, .. } = self.heads;
-        for row in 0..job.span.rows {
+        for row in 0..self.lineage.len(job.span) - own.keys.tokens {
             own.keys.push(k[job.range(row, size, kv)].iter().copied(), size);
             own.values.push(v[job.range(row, size, kv)].iter().copied(), size);
         }
@@ -224,12 +228,13 @@ impl Cache for TunedCache {
     fn attend(&mut self, layer: usize, spans: &[Span], qkv: [&Tensor; 3]) -> Result<Tensor> {
         let [q, k, v] = qkv.map(Host::of);
         let inputs = [q.floats()?, k.floats()?, v.floats()?];
-        // Each job takes its own head out of the cache, so that all can read the prefixes meanwhile.
+        self.lineage.extend(spans);
+        // Each job takes its own head out of the cache, so that all can read the ancestors' meanwhile.
         let jobs = self.jobs(layer, spans);
         let mut heads: Vec<Head> = jobs.iter().map(|job| std::mem::take(self.head(job.span.slot, job.index))).collect();
         let parts: Vec<Vec<f32>> =
             jobs.par_iter().zip(&mut heads).with_max_len(4).map(|(&job, own)| self.forward(job, own, inputs)).collect();
-        let mut out = vec![0.0; inputs[0].len()];
+        let mut out = zeros(inputs[0].len());
         for ((job, head), part) in jobs.into_iter().zip(heads).zip(parts) {
             *self.head(job.span.slot, job.index) = head;
             job.scatter(&mut out, &part, self.heads.kv);
@@ -242,24 +247,23 @@ impl Cache for TunedCache {
         let (rows, columns) = q.dims2()?;
         let (q, dy) = (Host::of(q), Host::of(dy));
         let (q, dy) = (q.floats()?, dy.floats()?);
-        let jobs = self.jobs(layer, spans);
-        let parts: Vec<_> = jobs.par_iter().with_max_len(1).map(|&job| self.backward(job, q, dy)).collect();
-
-        let mut dq = vec![0.0; q.len()];
-        let mut dkv = [vec![0.0; rows * kv * size], vec![0.0; rows * kv * size]];
-        // In the order of the spans, whichever thread finished first.
-        for (job, (d_queries, d_context)) in jobs.into_iter().zip(parts) {
-            job.scatter(&mut dq, &d_queries, kv);
-            for (which, mut gradient) in d_context.into_iter().enumerate() {
-                let (shared, own) = gradient.split_at_mut(job.span.position * size);
-                if let Some(prefix) = job.span.prefix {
-                    let total = &mut self.head(prefix, job.index).gradients[which];
-                    total.resize(shared.len(), 0.0);
-                    total.iter_mut().zip(shared).for_each(|(total, more)| *total += *more);
+        let mut dq = zeros(q.len());
+        let mut dkv = [zeros(rows * kv * size), zeros(rows * kv * size)];
+        // Each job returns a gradient as long as its whole context, so only some are held at a time.
+        for jobs in self.jobs(layer, spans).chunks(12 * rayon::current_num_threads()) {
+            let parts: Vec<_> = jobs.par_iter().with_max_len(1).map(|&job| self.backward(job, q, dy)).collect();
+            // In the order of the spans, whichever thread finished first.
+            for (&job, (d_queries, d_context)) in jobs.iter().zip(parts) {
+                job.scatter(&mut dq, &d_queries, kv);
+                for (slot, positions) in self.lineage.of(job.span.slot) {
+                    for (total, more) in self.head(slot, job.index).gradients.iter_mut().zip(&d_context) {
+                        total.resize(positions.len() * size, 0.0);
+                        total.iter_mut().zip(&more[positions.start * size..]).for_each(|(total, more)| *total += more);
+                    }
                 }
-                let from_later = std::mem::take(&mut self.head(job.span.slot, job.index).gradients[which]);
-                own.iter_mut().zip(from_later).for_each(|(own, more)| *own += more);
-                job.scatter(&mut dkv[which], own, kv);
+                // Nothing else reads this head now, so its memory is free for the layers below.
+                let own = std::mem::take(self.head(job.span.slot, job.index));
+                dkv.iter_mut().zip(own.gradients).for_each(|(batch, own)| job.scatter(batch, &own, kv));
             }
         }
         let [dk, dv] = dkv;
@@ -267,6 +271,7 @@ impl Cache for TunedCache {
     }
 
     fn release(&mut self, slot: usize) {
+        self.lineage.remove(slot);
         self.slots.remove(&slot);
     }
 }

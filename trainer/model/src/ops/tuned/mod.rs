@@ -14,7 +14,7 @@ use rayon::prelude::*;
 use super::{Adam, Cache, Ops, Weight};
 use crate::architecture::Heads;
 pub(crate) use host::Host;
-use host::{matrix, modify};
+use host::{matrix, modify, zeros};
 pub(super) use matmul::Panels;
 pub(crate) use rows::exp_sum;
 use simd::Strided;
@@ -38,7 +38,7 @@ fn map_rows<const N: usize>(
         *slice = host.floats()?;
     }
     let widths = slices.map(|slice| slice.len() / rows);
-    let mut out = vec![0.0; rows * columns];
+    let mut out = zeros(rows * columns);
     out.par_chunks_mut(columns).enumerate().with_min_len(MIN_ELEMENTS.div_ceil(columns)).for_each(|(row, out)| {
         op(out, std::array::from_fn(|i| &slices[i][row * widths[i]..][..widths[i]]), row);
     });
@@ -75,9 +75,13 @@ impl Ops for Tuned {
             let Some(panels) = weight.panels.as_deref() else { bail!("the weight is not packed") };
             operands.push((x.floats()?, panels, weight.tensor.dim(1)?));
         }
-        let mut out = vec![0.0; rows * columns];
+        let mut out = zeros(rows * columns);
         matmul::add_packed(&mut out, columns, &operands);
         matrix(out, columns)
+    }
+
+    fn linears(&self, sums: &[Vec<(&Tensor, &Weight)>]) -> Result<Vec<Tensor>> {
+        sums.par_iter().map(|terms| self.linear(terms)).collect()
     }
 
     fn linear_back(&self, terms: &[(&Tensor, &Weight)]) -> Result<Tensor> {
@@ -88,7 +92,7 @@ impl Ops for Tuned {
             let depth = dy.floats()?.len() / rows;
             operands.push((Strided::rows(dy.floats()?, depth), weight.values()?, depth));
         }
-        let mut out = vec![0.0; rows * columns];
+        let mut out = zeros(rows * columns);
         matmul::add_row_major(&mut out, columns, &operands);
         matrix(out, columns)
     }
@@ -101,6 +105,21 @@ impl Ops for Tuned {
         let (dy, x) = (Host::of(dy), Host::of(x));
         let term = (Strided::rows(dy.floats()?, outputs).transposed(), x.values()?, rows);
         modify(gradient, |gradient| matmul::add_row_major(gradient, inputs, &[term]))
+    }
+
+    fn gather(&self, matrices: &[&Tensor], rows: &[(usize, usize)]) -> Result<Tensor> {
+        let Some(columns) = matrices.first().map(|first| first.dim(1)).transpose()? else {
+            bail!("nothing to gather from")
+        };
+        let hosts: Vec<Host> = matrices.iter().map(|&matrix| Host::of(matrix)).collect();
+        let slices: Vec<&[f32]> = hosts.iter().map(Host::floats).collect::<Result<_>>()?;
+        let mut out = zeros(rows.len() * columns);
+        out.par_chunks_mut(columns).zip(rows).with_min_len(MIN_ELEMENTS.div_ceil(columns)).for_each(
+            |(out, &(matrix, row))| {
+                out.copy_from_slice(&slices[matrix][row * columns..][..columns]);
+            },
+        );
+        matrix(out, columns)
     }
 
     fn add(&self, x: &Tensor, factor: f32, y: &Tensor) -> Result<Tensor> {
