@@ -42,20 +42,21 @@ fn check_lists_findings_and_fails_on_a_fault() {
 }
 
 /// Works for the audit, whose token ids are all 0, and then fails on the share of groups that `broken` picks.
-fn train_with_reward(project: &Project, broken: &str) -> Ran {
+fn train_with_reward(project: &Project, prompts: usize, broken: &str) -> Ran {
     let reward = format!(
-        "def score(completions, completion_ids, answer, **kwargs):\n    \
+        "import os, time\ndef score(completions, completion_ids, answer, **kwargs):\n    \
          if any(map(any, completion_ids)) and {broken}:\n        raise ValueError('the server is down')\n    \
          return [len(ids) / 20 for ids in completion_ids]\n"
     );
     project.write("reward.py", &reward);
-    project.rlvr("train run.toml --set steps=10 --set env.0.reward=[{kind='python',function='reward.py:score'}]")
+    let python = "env.0.reward=[{kind='python',function='reward.py:score'}]";
+    project.rlvr(&format!("train run.toml --resume --set steps=10 --set sampling.prompts={prompts} --set {python}"))
 }
 
 #[test]
 fn a_python_reward_trains_and_its_failures_are_counted_apart() {
     let project = Project::new();
-    let log = train_with_reward(&project, "answer[0] == '3'").expect(0, &["4 of 8 episodes are ungradable"]).stderr;
+    let log = train_with_reward(&project, 2, "answer[0] == '3'").expect(0, &["4 of 8 episodes are ungradable"]).stderr;
     assert_eq!(log.matches("Traceback").count(), 1, "{log}");
     let metrics = project.metrics("run");
     assert_eq!(metrics.iter().map(|line| line["episodes/ungradable"].as_u64().unwrap()).sum::<u64>(), 16);
@@ -68,7 +69,10 @@ fn a_python_reward_trains_and_its_failures_are_counted_apart() {
 #[test]
 fn a_mostly_ungradable_run_stops_and_says_why() {
     let project = Project::new();
-    train_with_reward(&project, "True").expect(1, &["could not be graded", "the server is down"]);
+    // However often a restart script tries again.
+    for _ in 0..7 {
+        train_with_reward(&project, 2, "True").expect(1, &["could not be graded", "the server is down"]);
+    }
     project.rlvr("verify run").expect(0, &["unfinished"]);
 }
 
@@ -80,4 +84,12 @@ fn code_trains_and_the_manifest_records_an_absent_sandbox() {
     assert_eq!(project.metrics("run")[0]["episodes/ungradable"], 0);
     let run = rlvr_ledger::Run::open(&project.path("run")).unwrap().unwrap();
     assert_eq!(run.manifest(1).unwrap().provenance.sandbox, "none");
+}
+
+#[test]
+fn a_signal_that_also_kills_the_reward_commits_nothing() {
+    let project = Project::new();
+    let as_a_scheduler_does = "(os.kill(os.getppid(), 15), time.sleep(0.3), os.kill(os.getpid(), 9))";
+    train_with_reward(&project, 1, as_a_scheduler_does).expect(143, &["--resume"]);
+    project.rlvr("verify run").expect(0, &["0 steps"]);
 }

@@ -20,6 +20,8 @@ fn answer(path: &str) -> Result<Vec<u8>, u16> {
             fs::read(repository().join("tests/fixtures/tiny").join(file)).or(Err(404))
         }
         ["lab", "tiny", ..] => Err(404),
+        ["lab", "flaky", _, _, "generation_config.json"] => Err(400),
+        ["lab", "flaky", ..] => answer(&path.replace("flaky", "tiny")),
         ["lab", "gated", ..] => Err(403),
         ["api", "datasets", "lab", "sums", "tree", "v1"] => {
             Ok(json!(DATA.map(|(path, _)| json!({"type": "file", "oid": "0", "size": 1, "path": path})))
@@ -72,6 +74,7 @@ fn a_hub_model_trains_like_its_folder_and_then_needs_no_network() {
     let project = Project::new();
     project.train("--set steps=1");
     train(&project, &serve(), "--set model.name=lab/tiny --set out=online").expect(0, &[]);
+    assert!(project.read("online/config.toml").contains(COMMIT));
     let (silent, address) = listen();
     train(&project, &address, "--set model.name=lab/tiny --set out=silent").expect(0, &[]);
     drop(silent);
@@ -86,6 +89,10 @@ fn a_hub_model_trains_like_its_folder_and_then_needs_no_network() {
 fn a_model_that_cannot_be_had_is_bad_input() {
     let (project, hub) = (Project::new(), serve());
     train(&project, &hub, "--set model.name=lab/unknown").expect(2, &["lab/unknown", "not found"]);
+    train(&project, &hub, "--set model.name=lab/flaky").expect(2, &["400"]);
+    project
+        .rlvr("train run.toml --set model.name=lab/flaky")
+        .expect(2, &["generation_config.json is not in the cache"]);
     train(&project, &hub, "--set model.name=lab/gated").expect(2, &["lab/gated", "HF_TOKEN"]);
     train(&project, &hub, "--set model.name=lab/tiny --set model.revision=v9").expect(2, &["v9"]);
     train(&project, &hub, "--set model.name=lab/tiny?x=1").expect(2, &["neither a folder nor a Hub id"]);

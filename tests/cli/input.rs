@@ -26,6 +26,8 @@ fn bad_input_is_named_before_the_weights_load() {
         ("run.toml --set sampling.max_prompt_tokens=3", &["every prompt", "max_prompt_tokens"]),
         ("run.toml --set signing.key=tasks.jsonl", &["tasks.jsonl"]),
         ("run.toml --set out=tasks.jsonl", &["not a folder"]),
+        ("run.toml --set out=tasks.jsonl/x", &["not a folder"]),
+        ("run.toml --from tiny --set out=tiny/run", &["cannot be inside"]),
         ("run.toml --from config", &["not a checkpoint"]),
         ("run.toml --no-such-flag", &["--no-such-flag"]),
     ];

@@ -149,7 +149,7 @@ impl Project {
         ];
         outcome.push(fs::read_to_string(self.path(&format!("{run}/eval.jsonl"))).unwrap_or_default());
         for (index, mut line) in self.metrics(run).into_iter().enumerate() {
-            line.as_object_mut().unwrap().retain(|name, _| !name.contains("time"));
+            line.as_object_mut().unwrap().retain(|name, _| !name.contains("time") && name != "memory/peak");
             outcome.push(line.to_string());
             let episodes = self.episodes(run, index + 1);
             outcome

@@ -92,7 +92,10 @@ fn a_moved_run_rebuilds_what_is_derived_or_damaged() {
     fs::remove_file(project.path("moved/sft.jsonl")).unwrap();
     project.write("moved/metrics.jsonl", "{\"step\": 1, \"rew");
     project.write("moved/checkpoints/latest/optimizer.safetensors", "damaged");
-    project.rlvr("train moved/config.toml --resume").expect(0, &["passing over", "step 1/6  applied again"]);
+    fs::rename(project.path("tiny"), project.path("elsewhere")).unwrap();
+    project
+        .rlvr("train moved/config.toml --resume --set model.name=elsewhere")
+        .expect(0, &["passing over", "step 1/6  applied again"]);
     assert_eq!(project.outcome("moved"), unbroken);
 }
 
@@ -128,7 +131,10 @@ fn a_run_from_a_checkpoint_starts_at_its_weights_and_outlives_it() {
         fs::remove_dir_all(project.path("first")).unwrap();
         project.train(&options);
         assert_eq!(project.outcome("run")[3..], project.outcome("unbroken")[3..]);
-        project.rlvr("eval run/config.toml --checkpoint run/checkpoints/latest").expect(0, &[]);
+        for line in ["run/config.toml", "run.toml --checkpoint run/checkpoints/latest"] {
+            project.rlvr(&format!("eval {line}")).expect(0, &[]);
+        }
+        project.rlvr("eval run.toml --set from=nowhere").expect(2, &["nowhere"]);
     }
 }
 

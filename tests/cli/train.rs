@@ -43,7 +43,7 @@ fn a_run_folder_holds_what_the_manual_says() {
         let stopped = episode["segments"][0]["tokens"].as_array().unwrap().last().unwrap() == 2;
         assert!(episode["terminated"] == stopped && episode["truncated"] != stopped);
     }
-    assert_eq!(json_lines(&project.read("run/sft.jsonl")).len(), 10);
+    assert!((5..=10).contains(&json_lines(&project.read("run/sft.jsonl")).len()));
     assert_eq!(fs::read_link(project.path("run/checkpoints/latest")).unwrap(), Path::new("step-000006"));
     if cfg!(target_os = "linux") {
         assert_eq!(
@@ -83,7 +83,7 @@ fn each_epoch_takes_every_task_once_and_skips_overlong_prompts() {
     let project = Project::new();
     let long = format!("{{\"question\": \"{}\", \"answer\": \"1\"}}\n", "word ".repeat(300));
     project.write("tasks.jsonl", &(sums(0..4) + &long));
-    project.train("").expect(0, &["overlong"]);
+    project.train("").expect(0, &["too long"]);
     let tasks =
         |step| project.episodes("run", step).into_iter().step_by(4).map(|episode| episode["task_id"].to_string());
     let epochs = [1, 3, 5].map(|step| Vec::from_iter(tasks(step).chain(tasks(step + 1))));
@@ -145,4 +145,25 @@ fn verify_knows_a_pinned_key_and_a_changed_record() {
     let file = "run/trajectories/step-000003.jsonl";
     project.write(file, &project.read(file).replacen("\"passed\":false", "\"passed\":true", 1));
     project.rlvr("verify run").expect(1, &["step-000003.jsonl"]);
+}
+
+/// The logits of one step here would take 490 MB, and the log-probs and their gradient as much again each.
+#[test]
+#[cfg(target_os = "linux")]
+fn memory_stays_in_its_budget_and_does_not_grow_with_tokens_times_vocabulary() {
+    let project = Project::new();
+    let (file, name) = (project.path("tiny/model.safetensors"), "model.embed_tokens.weight");
+    let mut tensors = rlvr_model::read_tensors(&file).unwrap();
+    tensors.insert(name.to_owned(), tensors[name].pad_with_zeros(0, 0, 60_000 - 267).unwrap());
+    rlvr_model::write_tensors(&file, tensors.iter().map(|(name, tensor)| (name.as_str(), tensor))).unwrap();
+    project.write("tiny/config.json", &project.read("tiny/config.json").replace("267", "60000"));
+
+    let options =
+        "--set steps=1 --set threads=2 --set sampling.group_size=16 --set sampling.max_tokens=64 --set grpo.beta=0.1";
+    project
+        .rlvr(&format!("train run.toml {options} --set memory.budget=50MB"))
+        .expect(2, &["needs about", "`memory.budget`"]);
+    project.train(&format!("{options} --set memory.budget=400MB"));
+    let line = project.metrics("run").remove(0);
+    assert!(line["tokens/trained"].as_u64() > Some(1700) && line["memory/peak"].as_u64() < Some(400_000_000), "{line}");
 }

@@ -48,7 +48,9 @@ impl From<HFError> for Failure {
             HFError::Request { source, .. } if source.is_connect() => {
                 return Self::Uncached(format!("the Hub cannot be reached; check the network ({error})"));
             }
-            HFError::Http { context } | HFError::AuthRequired { context } | HFError::Forbidden { context } => context.status.as_u16(),
+            HFError::Http { context } | HFError::AuthRequired { context } | HFError::Forbidden { context } => {
+                context.status.as_u16()
+            }
             HFError::RepoNotFound { .. } => 404,
             _ => 0,
         };
@@ -162,38 +164,50 @@ fn split(id: &str) -> Result<(&str, &str), String> {
     if id.chars().all(allowed) && id.matches('/').count() <= 1 && !id.contains("..") && !id.ends_with('/') {
         Ok(split_id(id))
     } else {
-        Err(format!("{id:?} is neither a folder nor a Hub id such as OWNER/NAME"))
+        Err("it is neither a folder nor a Hub id such as OWNER/NAME".to_owned())
     }
 }
 
+impl Hub {
+    fn model_file(&self, id: &str, revision: &str, file: &str) -> Result<PathBuf, Failure> {
+        let (owner, name) = split(id).map_err(Failure::Other)?;
+        self.file(&self.connection().map_err(Failure::Other)?.1.model(owner, name), revision, file)
+    }
+
+    fn require(&self, id: &str, revision: &str, file: &str) -> Result<PathBuf, String> {
+        self.model_file(id, revision, file).map_err(|failure| format!("model {}", failure.explain(id, revision, file)))
+    }
+}
+
+/// The cache names a model's folder after its commit, which keeps all the files at one commit.
+fn commit(folder: &Folder) -> &str {
+    folder.path().file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
 impl rlvr_grpo::Hub for Hub {
-    fn model(&self, id: &str, revision: &str, weights: bool) -> Result<PathBuf, String> {
-        let (owner, name) = split(id)?;
-        let repo = self.connection()?.1.model(owner, name);
-        let explain = |file: &str, failure: Failure| format!("model {}", failure.explain(id, revision, file));
-        let mut path =
-            self.file(&repo, revision, Folder::CONFIG).map_err(|failure| explain(Folder::CONFIG, failure))?;
+    fn model(&self, id: &str, revision: &str) -> Result<PathBuf, String> {
+        let mut path = self.require(id, revision, Folder::CONFIG)?;
         path.pop();
         // An unsupported model is refused before anything large is fetched.
         let folder = Folder::open(&path).map_err(|error| format!("model {id}: {error}"))?;
-
-        // The cache names the folder after the commit, which keeps all the files at one commit.
-        let commit = path.file_name().and_then(|name| name.to_str()).unwrap_or(revision);
-        let require = |file: &str| self.file(&repo, commit, file).map(drop).map_err(|failure| explain(file, failure));
-        let has = |file: &str| match self.file(&repo, commit, file) {
-            Ok(_) => Ok(true),
-            Err(Failure::Absent | Failure::Uncached(_)) => Ok(false),
-            Err(failure) => Err(explain(file, failure)),
-        };
-        require(Folder::TOKENIZER)?;
-        Folder::OPTIONAL.into_iter().try_for_each(|file| has(file).map(drop))?;
-        if weights {
-            if !has(Folder::WEIGHTS)? && !has(Folder::WEIGHTS_INDEX)? {
-                require(Folder::WEIGHTS)?;
+        // The tokenizer comes last, so a cache that has it was not cut off among these files by us.
+        let was_cached = path.join(Folder::TOKENIZER).exists();
+        for file in Folder::OPTIONAL {
+            match self.model_file(id, commit(&folder), file) {
+                Ok(_) | Err(Failure::Absent) => {}
+                Err(Failure::Uncached(why)) if was_cached => {
+                    tracing::warn!("model {id}: taking it that there is no {file}, because {why}")
+                }
+                Err(failure) => return Err(format!("model {}", failure.explain(id, revision, file))),
             }
-            folder.weight_files().map_err(|error| error.to_string())?.iter().try_for_each(|file| require(file))?;
         }
-        Ok(path)
+        self.require(id, commit(&folder), Folder::TOKENIZER).map(|_| path)
+    }
+
+    fn weights(&self, id: &str, folder: &Folder) -> Result<(), String> {
+        let require = |file: &str| self.require(id, commit(folder), file).map(drop);
+        require(Folder::WEIGHTS).or_else(|error| require(Folder::WEIGHTS_INDEX).or(Err(error)))?;
+        folder.weight_files().map_err(|error| error.to_string())?.iter().try_for_each(|file| require(file))
     }
 }
 
@@ -202,20 +216,25 @@ impl rlvr_envs::Hub for Hub {
         let (owner, name) = split(id)?;
         let client = &self.connection()?.1;
         let repo = client.dataset(owner, name);
-        let entries = async { repo.list_tree().revision(revision).recursive(true).send()?.try_collect::<Vec<_>>().await };
+        let entries =
+            async { repo.list_tree().revision(revision).recursive(true).send()?.try_collect::<Vec<_>>().await };
         let entries = if self.is_offline() { None } else { self.watch(entries, || 0)? };
         // hf-hub keeps no listings. Taking whichever files are cached could silently leave out a shard.
-        let kept = client.cache_dir().join(format!("datasets--{owner}--{name}/rlvr-files-{}.json", revision.replace('/', "--")));
+        let kept = client
+            .cache_dir()
+            .join(format!("datasets--{owner}--{name}/rlvr-files-{}.json", revision.replace('/', "--")));
         match entries.map_or(Err(Failure::Uncached(OFFLINE.to_owned())), |entries| Ok(entries?)) {
             Ok(entries) => {
                 let path = |entry| if let RepoTreeEntry::File { path, .. } = entry { Some(path) } else { None };
                 let paths: Vec<String> = entries.into_iter().filter_map(path).collect();
                 // A cache that cannot be written only costs offline use.
-                _ = fs::create_dir_all(kept.with_file_name("")).and_then(|()| fs::write(&kept, serde_json::json!(paths).to_string()));
+                _ = fs::create_dir_all(kept.with_file_name(""))
+                    .and_then(|()| fs::write(&kept, serde_json::json!(paths).to_string()));
                 Ok(paths)
             }
             Err(failure) => {
-                let cached = matches!(failure, Failure::Uncached(_)).then(|| serde_json::from_slice(&fs::read(&kept).ok()?).ok());
+                let cached = matches!(failure, Failure::Uncached(_))
+                    .then(|| serde_json::from_slice(&fs::read(&kept).ok()?).ok());
                 cached.flatten().ok_or_else(|| failure.explain(id, revision, "the list of files"))
             }
         }

@@ -25,7 +25,7 @@ impl Progress {
     pub fn show(&mut self, event: &Event<'_>) {
         match *event {
             Event::Started { step } => {
-                let style = ProgressStyle::with_template("{elapsed_precise} {bar:16} {pos}/{len} {wide_msg}");
+                let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} {msg}");
                 let bar =
                     ProgressBar::new(self.steps).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
                 self.bar = BARS.add(bar.with_position(step));
@@ -49,7 +49,7 @@ impl Progress {
         let speed = get("tokens/sampled") / get("step_time");
         let mut line = format!("reward {reward}  passed {passed}  {speed:.0} tokens/s  {left} left");
         if get("prompts/skipped") > 0.0 {
-            line += &format!("  {} overlong prompts skipped", get("prompts/skipped"));
+            line += &format!("  {} too long", get("prompts/skipped"));
         }
         self.line(step, line);
     }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use indicatif::DecimalBytes;
 use rlvr_grpo::{Error, Event, Result, Training};
 
 use super::ConfigArgs;
@@ -41,11 +42,13 @@ impl Train {
             note(format!("{name}: {train} training and {eval} eval tasks"));
         }
         note(format!("{}: {} of {} steps are committed", config.out().display(), plan.committed_steps, config.steps()));
+        let [expected, least, budget] = [plan.memory.expected, plan.memory.least, plan.memory.budget].map(DecimalBytes);
+        note(format!("memory: up to about {expected} of a budget of {budget}; the least that would do is {least}"));
         if self.dry_run {
             let (messages, tokens) = &plan.first_prompt;
             note(format!("the first prompt has {tokens} tokens:"));
             messages.iter().for_each(|(role, content)| note(format!("  {role}: {content}")));
-            return print(config.to_toml()?.trim_end());
+            return print(plan.config.to_toml()?.trim_end());
         }
 
         let mut progress = Progress::new(config.steps());

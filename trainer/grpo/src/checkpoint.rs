@@ -46,7 +46,8 @@ fn read_state(dir: &Path) -> Result<State> {
 pub(crate) fn check_base(adapter: &Path, model: Option<&Digest>) -> Result<()> {
     if adapter.join(STATE).exists() && read_state(adapter)?.model.as_ref() != model {
         return Err(Error::Input(format!(
-            "{} was trained on another base model; set `model.name` to the one in its adapter_config.json",
+            "{} was trained on another base model; set `model.name` to the one in its adapter_config.json, or to its \
+             run's start-checkpoint folder if that holds a full model",
             adapter.display()
         )));
     }
@@ -113,8 +114,14 @@ impl Checkpoints<'_> {
         steps
     }
 
-    pub fn stage(&self, step: u64, learner: &Learner, job: &Job) -> Result<Staged> {
-        let base = if let Some(Saved::Full(folder)) = &job.start { folder.path() } else { &self.0.model.name };
+    /// `recorded` is the config that the step was made with, which names the base model: a checkpoint that is made
+    /// again after the model has moved must still match its seal.
+    pub fn stage(&self, step: u64, learner: &Learner, job: &Job, recorded: &Config) -> Result<Staged> {
+        let base = recorded
+            .from
+            .as_ref()
+            .filter(|_| matches!(job.start, Some(Saved::Full(_))))
+            .unwrap_or(&recorded.model.name);
         Staged::write(&self.dir(step), |dir| {
             learner.model.save(dir, &base.to_string_lossy())?;
             learner.optimiser.save(&dir.join(OPTIMISER))?;

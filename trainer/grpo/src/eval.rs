@@ -1,22 +1,22 @@
 //! Measuring a policy on held-out tasks.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
 use rlvr_envs::Split;
-use rlvr_ledger::Episode;
+use rlvr_ledger::{Episode, Run};
 use rlvr_model::{Model, Sampling, Saved};
 use serde::{Deserialize, Serialize};
 
 use crate::advantage::mean;
 use crate::job::{Job, load_envs};
-use crate::memory::Sizes;
-use crate::metrics::{mostly_ungradable, part_means, share};
+use crate::metrics::{part_means, share};
 use crate::rollout::Rollouts;
+use crate::start::{START, stored_config};
 use crate::tasks::Assignment;
 use crate::update::sampled_tokens;
-use crate::{Config, Error, Hub, Result};
+use crate::{Config, Error, Hub, Memory, Result, ungradable};
 
 const VERSION: u32 = 1;
 
@@ -125,7 +125,7 @@ impl Job {
         &self,
         model: &Model,
         step: Option<u64>,
-        sizes: Sizes,
+        memory: Memory,
         stop: &AtomicBool,
     ) -> Result<Evaluation> {
         let config = &self.config;
@@ -146,12 +146,13 @@ impl Job {
             group_size: samples,
             max_tokens: config.eval_max_tokens(),
             max_turn_tokens: config.sampling.max_turn_tokens,
-            live_rollouts: sizes.live_rollouts,
+            live_rollouts: memory.live_rollouts,
+            kept: 0,
             stop,
         };
+        tracing::info!("evaluating on {} tasks", assignments.len());
         let episodes = rollouts.play(&assignments)?.episodes;
-        let reasons = episodes.iter().filter(|episode| episode.reward.is_none()).map(|episode| episode.reason.as_str());
-        if let Some(why) = mostly_ungradable(reasons, episodes.len()) {
+        if let Some(why) = ungradable::mostly(ungradable::reasons(&episodes).iter()) {
             return Err(Error::Failed(format!("the evaluation failed: {why}")));
         }
         let groups: Vec<&[Episode]> = episodes.chunks(samples).collect();
@@ -173,10 +174,19 @@ impl Job {
 
 /// Evaluates a checkpoint, or without one the policy that the config's run would start from.
 pub fn eval(config: &Config, checkpoint: Option<&Path>, hub: &dyn Hub) -> Result<Evaluation> {
-    let (mut config, start) = (config.clone(), config.start_checkpoint());
-    // An adapter that was trained on top of a full checkpoint needs that as its base.
-    if let (Some(_), Some(Ok(Saved::Full(base)))) = (checkpoint, start.as_deref().map(Saved::open)) {
-        config.model.name = base.path().to_owned();
+    let mut config = config.clone();
+    // A run has its own copy of the checkpoint that it started from.
+    let is_own = |from: &PathBuf| {
+        let run = Run::open(config.out()).ok().flatten().and_then(|run| stored_config(&run).ok());
+        run.is_some_and(|run| run.from.as_ref() == Some(from))
+    };
+    let start =
+        config.from.clone().map(|from| if !from.exists() && is_own(&from) { config.out().join(START) } else { from });
+    // If that is a full one, it is the base of the run's adapters.
+    let bases =
+        checkpoint.into_iter().flat_map(|checkpoint| [Some(checkpoint.join("../..").join(START)), start.clone()]);
+    if let Some(base) = bases.flatten().find(|base| matches!(Saved::open(base), Ok(Saved::Full(_)))) {
+        config.model.name = base.canonicalize().map_err(Error::io(&base))?;
     }
     let mut job = Job::open(&config, &load_envs(&config, hub)?, checkpoint.or(start.as_deref()), hub)?;
     if job.eval_tasks()?.0.is_empty() {
@@ -185,11 +195,9 @@ pub fn eval(config: &Config, checkpoint: Option<&Path>, hub: &dyn Hub) -> Result
     if !job.has_eval_tasks() {
         tracing::warn!("no environment has `eval_tasks`, so this measures training tasks, which are not held out");
     }
+    let memory = job.memory(job.settings(None, false), false)?;
     job.fetch_weights(hub)?;
-    job.on_threads(|| {
-        let model = job.load_model(None, false)?;
-        job.evaluate(&model, None, Sizes::fit(&config, &model, false)?, &AtomicBool::new(false))
-    })
+    job.on_threads(|| job.evaluate(&job.load_model(job.settings(None, false))?, None, memory, &AtomicBool::new(false)))
 }
 
 #[cfg(test)]

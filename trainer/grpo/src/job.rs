@@ -13,8 +13,11 @@ use crate::{Config, Error, Result, checkpoint};
 
 /// The Hugging Face Hub, which only the binary knows how to reach.
 pub trait Hub: rlvr_envs::Hub {
-    /// A folder with the model's config and tokenizer, and with its weights if `weights` is set.
-    fn model(&self, id: &str, revision: &str, weights: bool) -> std::result::Result<PathBuf, String>;
+    /// A folder with the model's config and tokenizer, whose name is the commit that `revision` stands for.
+    fn model(&self, id: &str, revision: &str) -> std::result::Result<PathBuf, String>;
+
+    /// Adds the weights to a folder that `model` gave.
+    fn weights(&self, id: &str, folder: &Folder) -> std::result::Result<(), String>;
 }
 
 pub(crate) struct Env {
@@ -56,21 +59,23 @@ pub(crate) fn load_envs(config: &Config, hub: &dyn Hub) -> Result<Vec<Loaded>> {
     config.env.iter().map(|env| Ok(rlvr_envs::load(env, &context)?)).collect()
 }
 
-fn base_folder(config: &Config, hub: &dyn Hub, weights: bool) -> Result<Folder> {
+fn base_folder(config: &Config, hub: &dyn Hub) -> Result<Folder> {
     let name = &config.model.name;
     if name.as_os_str().is_empty() {
         return Err(Error::Input("`model.name` is missing; set it to a Hub id or a folder".to_owned()));
     }
     if !name.is_absolute() {
         let revision = config.model.revision.as_deref().unwrap_or("main");
-        return Ok(Folder::open(&hub.model(&name.to_string_lossy(), revision, weights).map_err(Error::Input)?)?);
+        return Ok(Folder::open(&hub.model(&name.to_string_lossy(), revision).map_err(Error::Input)?)?);
     }
     if !name.is_dir() {
         return Err(Error::Input(format!("`model.name`: there is no folder {}", name.display())));
     }
     let folder = Folder::open(name)?;
-    folder.weight_files()?;
-    Ok(folder)
+    match folder.weight_files()?.iter().find(|file| !name.join(file).is_file()) {
+        Some(file) => Err(Error::Input(format!("{} is missing", name.join(file).display()))),
+        None => Ok(folder),
+    }
 }
 
 impl Job {
@@ -79,7 +84,7 @@ impl Job {
         let start = start.map(Saved::open).transpose()?;
         let folder = match &start {
             Some(Saved::Full(folder)) => folder.clone(),
-            _ => base_folder(config, hub, false)?,
+            _ => base_folder(config, hub)?,
         };
         let chat = Chat::open(&folder, &config.model.template_args)?;
         let (mut envs, mut inputs) = (Vec::new(), BTreeMap::new());
@@ -95,14 +100,23 @@ impl Job {
                 inputs.insert(format!("env.{index}.{name}"), digest);
             }
         }
-        Ok(Self { config: config.clone(), envs, folder, chat, start, inputs })
+        let mut job = Self { config: config.clone(), envs, folder, chat, start, inputs };
+        if job.hub_id().is_some() {
+            job.config.model.revision =
+                job.folder.path().file_name().map(|commit| commit.to_string_lossy().into_owned());
+        }
+        Ok(job)
+    }
+
+    /// The base model's id, if it comes from the Hub.
+    fn hub_id(&self) -> Option<&str> {
+        let name = &self.config.model.name;
+        name.to_str().filter(|_| name.is_relative() && !matches!(self.start, Some(Saved::Full(_))))
     }
 
     /// Downloads the weights if need be, and adds the digests of the model's files to `inputs`.
     pub fn fetch_weights(&mut self, hub: &dyn Hub) -> Result<()> {
-        if !matches!(self.start, Some(Saved::Full(_))) {
-            self.folder = base_folder(&self.config, hub, true)?;
-        }
+        self.hub_id().map(|id| hub.weights(id, &self.folder)).transpose().map_err(Error::Input)?;
         let digest = |names: Vec<String>| -> Result<Digest> {
             let mut listing = Hasher::new();
             for name in names {
@@ -119,23 +133,26 @@ impl Job {
         Ok(())
     }
 
-    /// Loads the weights, with the adapter that the job starts from, or else with `fresh` as a new one.
-    pub fn load_model(&self, fresh: Option<&rlvr_model::Lora>, trainable: bool) -> Result<Model> {
-        let adapter = self.start.as_ref().filter(|saved| saved.lora().is_some());
+    /// How the model loads: with the adapter that the job starts from, or else with `fresh` as a new one.
+    pub fn settings<'a>(&'a self, fresh: Option<&'a rlvr_model::Lora>, training: bool) -> Settings<'a> {
         let Config { seed, model, .. } = &self.config;
-        let lora = adapter.and_then(Saved::lora).or(fresh);
-        if let Some(Saved::Adapter { path, .. }) = adapter {
-            checkpoint::check_base(path, self.inputs.get("model"))?;
-        }
-        let settings = Settings {
+        let lora = self.start.as_ref().and_then(Saved::lora).or(fresh);
+        Settings {
             lora,
-            train_base: trainable && lora.is_none(),
+            train_base: training && lora.is_none(),
             seed: *seed,
             kernels: model.kernels,
             frozen: model.dtype,
+        }
+    }
+
+    pub fn load_model(&self, settings: Settings<'_>) -> Result<Model> {
+        let Some(adapter @ Saved::Adapter { path, .. }) = &self.start else {
+            return Ok(Model::load(&self.folder, settings)?);
         };
+        checkpoint::check_base(path, self.inputs.get("model"))?;
         let mut model = Model::load(&self.folder, settings)?;
-        adapter.map(|saved| model.restore(saved)).transpose()?;
+        model.restore(adapter)?;
         Ok(model)
     }
 

@@ -17,12 +17,14 @@ mod rollout;
 mod start;
 mod tasks;
 mod train;
+mod ungradable;
 mod update;
 
 pub use config::Config;
 pub use error::{Error, Result};
 pub use eval::{Evaluation, Summary, eval};
 pub use job::{Hub, check, grade};
+pub use memory::Memory;
 pub use metrics::Metrics;
 pub use start::{Plan, Training};
 pub use train::{Event, Finished};

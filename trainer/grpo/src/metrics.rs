@@ -106,15 +106,3 @@ pub(crate) fn part_means<'a>(episodes: impl Iterator<Item = &'a Episode>) -> BTr
     }
     parts.into_iter().filter_map(|(name, rewards)| Some((name.to_owned(), mean(rewards.into_iter())?))).collect()
 }
-
-/// Why most of these episodes could not be graded, if that is so.
-pub(crate) fn mostly_ungradable<'a>(reasons: impl Iterator<Item = &'a str>, episodes: usize) -> Option<String> {
-    let mut counts = BTreeMap::<&str, usize>::new();
-    reasons.for_each(|reason| *counts.entry(reason).or_default() += 1);
-    let ungradable: usize = counts.values().sum();
-    let (reason, _) = counts.into_iter().max_by_key(|&(_, count)| count).filter(|_| 2 * ungradable > episodes)?;
-    Some(format!(
-        "{ungradable} of {episodes} episodes could not be graded, most often because: {}",
-        reason.escape_debug()
-    ))
-}

@@ -10,13 +10,12 @@ use rlvr_model::Saved;
 
 use crate::checkpoint::Staged;
 use crate::job::{Job, load_envs};
-use crate::memory::Sizes;
 use crate::tasks::Cursor;
 use crate::train::{Event, Finished, Trainer};
-use crate::{Config, Error, Hub, Result};
+use crate::{Config, Error, Hub, Memory, Result};
 
 /// The run's own copy of the checkpoint that it started from, which the other run may prune.
-const START: &str = "start-checkpoint";
+pub(crate) const START: &str = "start-checkpoint";
 const KEY_VARIABLE: &str = "RLVR_SIGNING_KEY";
 
 /// A run whose input has been checked. Nothing has been written, and no weights have been read.
@@ -24,12 +23,16 @@ pub struct Training {
     job: Job,
     run: Option<Run>,
     from: Option<Digest>,
+    memory: Memory,
 }
 
 /// What a run is about to do.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Plan {
+    /// With the Hub's commit as `model.revision`.
+    pub config: Config,
+    pub memory: Memory,
     pub committed_steps: u64,
     /// Each environment's name, and how many train and eval tasks it has.
     pub envs: Vec<(String, usize, usize)>,
@@ -55,29 +58,17 @@ impl Config {
     pub fn key_path(&self) -> Result<PathBuf> {
         Ok(self.key_source()?.0)
     }
-
-    /// Where the weights of `from` are: in the run's own copy, once it has one.
-    pub(crate) fn start_checkpoint(&self) -> Option<PathBuf> {
-        let copy = self.out().join(START);
-        self.from.as_ref().map(|from| if copy.exists() { copy } else { from.clone() })
-    }
 }
 
 impl Training {
     /// With `resume`, a run in `out` is continued; without, it is refused.
     pub fn prepare(mut config: Config, resume: bool, hub: &dyn Hub) -> Result<Self> {
         let run = if resume { Run::open(config.out())? } else { None };
+        // Another run may move its `latest` link at any time, so the link is followed only once.
+        config.from = config.from.map(|from| from.canonicalize().unwrap_or(from));
         match &run {
             Some(run) => adopt(&mut config, run)?,
-            None => {
-                RunWriter::check_vacant(config.out())?;
-                if config.out().join(START).exists() {
-                    return Err(Error::Input(format!(
-                        "{} is in the way; choose another `out`",
-                        config.out().join(START).display()
-                    )));
-                }
-            }
+            None => check_vacant(&config)?,
         }
         if let (key, false) = config.key_source()? {
             SigningKey::load(&key)?;
@@ -101,7 +92,8 @@ impl Training {
                 .for_each(|finding| tracing::warn!("{}: {} (`rlvr check` lists them)", env.id(), finding.summary));
         }
 
-        let start = config.start_checkpoint();
+        let copy = config.out().join(START);
+        let start = config.from.clone().map(|from| if copy.exists() { copy } else { from });
         let job = Job::open(&config, &loaded, start.as_deref(), hub)?;
         if let Some(Saved::Adapter { path, lora }) = &job.start
             && Some(lora) != config.lora().as_ref()
@@ -120,7 +112,8 @@ impl Training {
             }
             job.eval_tasks()?;
         }
-        let training = Self { job, run, from: start.as_deref().map(Digest::of_dir).transpose()? };
+        let memory = job.memory(job.settings(config.lora().as_ref(), true), true)?;
+        let training = Self { job, run, memory, from: start.as_deref().map(Digest::of_dir).transpose()? };
         training.plan()?;
         training.check_inputs()?;
         Ok(training)
@@ -134,6 +127,8 @@ impl Training {
             (env.config.id().to_owned(), env.tasks(Split::Train).len(), env.tasks(Split::Eval).len())
         };
         Ok(Plan {
+            config: job.config.clone(),
+            memory: self.memory,
             committed_steps: self.run.as_ref().map_or(0, Run::last_step),
             envs: job.envs.iter().map(count).collect(),
             first_prompt: (messages.collect(), assignments[0].prompt.len()),
@@ -163,10 +158,9 @@ impl Training {
     ) -> Result<Finished> {
         self.job.fetch_weights(hub)?;
         self.check_inputs()?;
-        let Self { mut job, run, from } = self;
+        let Self { mut job, run, from, memory } = self;
         let config = job.config.clone();
-        let model = job.on_threads(|| job.load_model(config.lora().as_ref(), true))?;
-        let sizes = Sizes::fit(&config, &model, true)?;
+        let model = job.on_threads(|| job.load_model(job.settings(config.lora().as_ref(), true)))?;
 
         let key = match config.key_source()? {
             (path, true) => SigningKey::load_or_create(&path)?,
@@ -182,14 +176,38 @@ impl Training {
             Staged::write(&copy, |into| copy_folder(from, into).map_err(Error::io(from)))?.publish()?;
             job.start = Some(Saved::open(&copy)?);
         }
-        job.on_threads(|| Trainer::resume(&job, model, writer, sizes, from, stop, report)?.train())
+        job.on_threads(|| Trainer::resume(&job, model, writer, memory, from, stop, report)?.train())
     }
 }
 
-/// Checks that `config` continues `run`, and lets it inherit the checkpoint that the run started from.
+/// The config that the run's last step was made with.
+pub(crate) fn stored_config(run: &Run) -> Result<Config> {
+    Config::parse(&run.dir().join("config.toml"), run.config(), &[])
+}
+
+/// Checks that a new run can be made in `out`.
+fn check_vacant(config: &Config) -> Result<()> {
+    let out = config.out();
+    RunWriter::check_vacant(out)?;
+    let refuse = |why: String| Err(Error::Input(format!("{why}; choose another `out`")));
+    let existing = out.ancestors().find_map(|path| path.canonicalize().ok()).unwrap_or_default();
+    match &config.from {
+        _ if out.join(START).exists() => refuse(format!("{} is in the way", out.join(START).display())),
+        _ if !existing.is_dir() => refuse(format!("{} is not a folder", existing.display())),
+        Some(from) if existing.starts_with(from) => {
+            refuse(format!("the run gets a copy of {}, so it cannot be inside that", from.display()))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Checks that `config` continues `run`, and lets it inherit the run's Hub commit and starting checkpoint.
 fn adopt(config: &mut Config, run: &Run) -> Result<()> {
-    let earlier = Config::parse(&run.dir().join("config.toml"), run.config(), &[])?;
+    let earlier = stored_config(run)?;
     config.check_continues(&earlier)?;
+    if config.model.name == earlier.model.name && config.model.revision.is_none() {
+        config.model.revision = earlier.model.revision;
+    }
     let (copy, given) = (run.dir().join(START), config.from.take());
     // A restart script repeats --from, perhaps after that checkpoint has been pruned.
     let differs = match (&given, &earlier.from) {

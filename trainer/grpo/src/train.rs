@@ -1,6 +1,6 @@
 //! The loop. `Trainer::step` is one whole training step.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
@@ -13,15 +13,14 @@ use crate::advantage::advantages;
 use crate::checkpoint::{Checkpoints, Staged};
 use crate::job::Job;
 use crate::journal::Journal;
-use crate::memory::Sizes;
-use crate::metrics::{Sampled, mostly_ungradable};
-use crate::rollout::Rollouts;
+use crate::memory::{MICRO_BATCH, peak};
+use crate::metrics::Sampled;
+use crate::rollout::{Played, Rollouts};
+use crate::start::stored_config;
 use crate::tasks::{Cursor, Position};
-use crate::update::{Learner, weights_digest};
-use crate::{Error, Evaluation, Metrics, Result};
-
-/// A run stops when most episodes of its latest steps are ungradable; those steps hold at least this many groups.
-const WATCHED_GROUPS: usize = 12;
+use crate::ungradable::Watch;
+use crate::update::{Learner, Lesson, weights_digest};
+use crate::{Error, Evaluation, Memory, Metrics, Result};
 
 #[derive(Debug)]
 #[non_exhaustive]
@@ -71,7 +70,7 @@ pub(crate) struct Trainer<'a> {
     learner: Learner,
     writer: RunWriter,
     cursor: Cursor,
-    sizes: Sizes,
+    memory: Memory,
     from: Option<Digest>,
     /// The last step whose update is in the weights, and the last that is in a checkpoint.
     applied: u64,
@@ -80,8 +79,7 @@ pub(crate) struct Trainer<'a> {
     last_metrics: Option<Metrics>,
     evals: Journal,
     evaluations: BTreeMap<u64, Evaluation>,
-    /// For each of the latest steps, the reasons of its ungradable episodes.
-    ungradable: VecDeque<Vec<String>>,
+    watch: Watch,
     stop: &'a AtomicBool,
     report: &'a mut (dyn FnMut(Event<'_>) + Send),
 }
@@ -92,7 +90,7 @@ impl<'a> Trainer<'a> {
         job: &'a Job,
         model: Model,
         writer: RunWriter,
-        sizes: Sizes,
+        memory: Memory,
         from: Option<Digest>,
         stop: &'a AtomicBool,
         report: &'a mut (dyn FnMut(Event<'_>) + Send),
@@ -124,13 +122,13 @@ impl<'a> Trainer<'a> {
         if evals.0.exists() {
             evals.replace(evaluations.values())?;
         }
-        let (cursor, ungradable) = (Cursor::new(job, positions), VecDeque::new());
+        let (cursor, watch) = (Cursor::new(job, positions), Watch::resume(config, run)?);
         Ok(Self {
             job,
             learner,
             writer,
             cursor,
-            sizes,
+            memory,
             from,
             applied: saved,
             saved,
@@ -138,7 +136,7 @@ impl<'a> Trainer<'a> {
             last_metrics,
             evals,
             evaluations,
-            ungradable,
+            watch,
             stop,
             report,
         })
@@ -151,6 +149,7 @@ impl<'a> Trainer<'a> {
             self.publish(self.stage(self.saved < self.applied)?)?;
         }
         result?;
+        self.watch.check()?;
         self.writer.seal()?;
         Ok(Finished {
             checkpoint: Checkpoints(&self.job.config).dir(self.saved),
@@ -173,16 +172,21 @@ impl<'a> Trainer<'a> {
 
     fn step(&mut self, step: u64) -> Result<()> {
         let started = Instant::now();
-        let (mut episodes, sampled) = self.sample(step)?;
+        let (Played { mut episodes, activations, .. }, sampled) = self.sample(step)?;
         self.commit(step, &mut episodes, sampled)?;
         let mut metrics = Metrics::of(&self.job.config, step, &episodes, sampled);
-        self.learn(step, self.job.config.steps, &episodes, &mut metrics)?;
+        let (steps, allowance) = (self.job.config.steps, self.memory.activations);
+        self.learn(
+            Lesson { episodes: &episodes, step, steps, micro_batch: MICRO_BATCH, allowance, activations },
+            &mut metrics,
+        )?;
         self.finish(Some(metrics), || started.elapsed().as_secs_f64())?;
-        self.watch_ungradable(step, &episodes)
+        self.watch.note(step, &episodes);
+        self.watch.check()
     }
 
     /// Samples and scores a group for each of the next tasks, and gives each episode its advantage.
-    fn sample(&mut self, step: u64) -> Result<(Vec<Episode>, Sampled)> {
+    fn sample(&mut self, step: u64) -> Result<(Played, Sampled)> {
         let started = Instant::now();
         let config = &self.job.config;
         let (assignments, skipped_prompts) = self.cursor.next(self.job)?;
@@ -196,17 +200,16 @@ impl<'a> Trainer<'a> {
             group_size: config.sampling.group_size,
             max_tokens: config.sampling.max_tokens,
             max_turn_tokens: config.sampling.max_turn_tokens,
-            live_rollouts: self.sizes.live_rollouts,
+            live_rollouts: self.memory.live_rollouts,
+            kept: self.memory.kept,
             stop: self.stop,
         };
         let mut played = rollouts.play(&assignments)?;
         let rewards: Vec<Option<f64>> = played.episodes.iter().map(|episode| episode.reward).collect();
         let advantages = advantages(&rewards, config.sampling.group_size, config.grpo.scale_rewards);
         played.episodes.iter_mut().zip(advantages).for_each(|(episode, advantage)| episode.advantage = advantage);
-        Ok((
-            played.episodes,
-            Sampled { entropy: played.entropy, skipped_prompts, seconds: started.elapsed().as_secs_f64() },
-        ))
+        let sampled = Sampled { entropy: played.entropy, skipped_prompts, seconds: started.elapsed().as_secs_f64() };
+        Ok((played, sampled))
     }
 
     fn commit(&mut self, step: u64, episodes: &mut [Episode], sampled: Sampled) -> Result<()> {
@@ -214,7 +217,7 @@ impl<'a> Trainer<'a> {
         let note = Note {
             cursor: self.cursor.positions.clone(),
             steps: config.steps,
-            micro_batch: self.sizes.micro_batch,
+            micro_batch: MICRO_BATCH,
             sampled,
             previous_metrics: self.last_metrics.take(),
         };
@@ -231,9 +234,9 @@ impl<'a> Trainer<'a> {
         Ok(())
     }
 
-    fn learn(&mut self, step: u64, steps: u64, episodes: &[Episode], metrics: &mut Metrics) -> Result<()> {
-        let started = Instant::now();
-        let updates = self.learner.learn(&self.job.config, episodes, [step, steps], self.sizes.micro_batch)?;
+    fn learn(&mut self, lesson: Lesson<'_>, metrics: &mut Metrics) -> Result<()> {
+        let (started, step) = (Instant::now(), lesson.step);
+        let updates = self.learner.learn(&self.job.config, lesson)?;
         metrics.add_updates(&self.job.config, &updates, started.elapsed().as_secs_f64());
         self.applied = step;
         Ok(())
@@ -246,12 +249,21 @@ impl<'a> Trainer<'a> {
         let (manifest, episodes, is_last) = (run.manifest(step)?, run.episodes(step)?, step == run.last_step());
         if manifest.provenance.weights != weights_digest(&self.learner.model)? {
             tracing::warn!(
-                "the weights before step {step} differ from the recorded ones, as rounding does on another build, CPU or memory budget"
+                "the weights before step {step} differ from the recorded ones, as rounding does with another build or CPU"
             );
         }
         let note = Note::of(&manifest)?;
         let mut metrics = Metrics::of(&self.job.config, step, &episodes, note.sampled);
-        self.learn(step, note.steps, &episodes, &mut metrics)?;
+        let (Note { steps, micro_batch, .. }, allowance) = (&note, self.memory.activations);
+        let lesson = Lesson {
+            episodes: &episodes,
+            step,
+            steps: *steps,
+            micro_batch: *micro_batch,
+            allowance,
+            activations: None,
+        };
+        self.learn(lesson, &mut metrics)?;
         (self.report)(Event::Reapplied { step });
         let unlogged = is_last && self.last_metrics.is_none();
         self.finish(unlogged.then_some(metrics), || note.sampled.seconds + started.elapsed().as_secs_f64())
@@ -264,6 +276,7 @@ impl<'a> Trainer<'a> {
         let staged =
             self.stage(self.applied.is_multiple_of(config.checkpoint.every) || self.applied == config.steps)?;
         if let Some(mut metrics) = metrics {
+            metrics.set("memory/peak", peak());
             metrics.set("step_time", seconds());
             self.metrics.append(&metrics)?;
             (self.report)(Event::Step(&metrics));
@@ -273,7 +286,15 @@ impl<'a> Trainer<'a> {
     }
 
     fn stage(&self, due: bool) -> Result<Option<Staged>> {
-        due.then(|| Checkpoints(&self.job.config).stage(self.applied, &self.learner, self.job)).transpose()
+        let stage = || {
+            Checkpoints(&self.job.config).stage(
+                self.applied,
+                &self.learner,
+                self.job,
+                &stored_config(self.writer.run())?,
+            )
+        };
+        due.then(stage).transpose()
     }
 
     fn publish(&mut self, staged: Option<Staged>) -> Result<()> {
@@ -286,36 +307,11 @@ impl<'a> Trainer<'a> {
     fn evaluate_if_due(&mut self) -> Result<()> {
         let step = self.applied;
         if self.job.config.evaluates_at(step) && !self.evaluations.contains_key(&step) {
-            let evaluation = self.job.evaluate(&self.learner.model, Some(step), self.sizes, self.stop)?;
+            let evaluation = self.job.evaluate(&self.learner.model, Some(step), self.memory, self.stop)?;
             self.evals.append(&evaluation)?;
             (self.report)(Event::Evaluated(&evaluation));
             self.evaluations.insert(step, evaluation);
         }
         Ok(())
-    }
-
-    fn watch_ungradable(&mut self, step: u64, episodes: &[Episode]) -> Result<()> {
-        let config = &self.job.config;
-        let reasons: Vec<String> =
-            episodes.iter().filter(|episode| episode.reward.is_none()).map(|episode| episode.reason.clone()).collect();
-        if let Some(reason) = reasons.first() {
-            tracing::warn!(
-                "step {step}: {} of {} episodes are ungradable: {}",
-                reasons.len(),
-                episodes.len(),
-                reason.escape_debug()
-            );
-        }
-        let watched = WATCHED_GROUPS.div_ceil(config.sampling.prompts);
-        self.ungradable.push_front(reasons);
-        self.ungradable.truncate(watched);
-        let enough = self.ungradable.len() as u64 >= config.steps.min(watched as u64);
-        match mostly_ungradable(
-            self.ungradable.iter().flatten().map(String::as_str),
-            self.ungradable.len() * episodes.len(),
-        ) {
-            Some(why) if enough => Err(Error::Failed(format!("stopped at step {step}: of late, {why}"))),
-            _ => Ok(()),
-        }
     }
 }

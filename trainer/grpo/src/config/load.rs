@@ -6,16 +6,20 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use rlvr_envs::EnvConfig;
+use rlvr_model::Target;
 use serde_path_to_error::Segment;
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
 use super::Config;
+use super::hints::nearest;
 use crate::{Error, Result};
 
 const MAX_BYTES: u64 = 4 << 20;
 /// No known key is nearly this deep.
 const MAX_KEY_PARTS: usize = 16;
+
+const WHOLE: &str = "a whole number, 0 or more";
 
 /// Where settings come from: a file's text, and then each `--set` as (key, value).
 struct Sources<'a> {
@@ -137,7 +141,7 @@ impl Sources<'_> {
                 .and_then(|value| Some((self.meant(&key, value, message, &expected)?, value)))
             {
                 Some((meant, value)) => *value = meant,
-                None => return Err(self.error(&key, format!("`{key}`: {message}"))),
+                None => return Err(self.error(&key, format!("`{key}`: {}", in_plain_words(message)))),
             }
         }
     }
@@ -148,6 +152,22 @@ impl Sources<'_> {
         let meant = match value {
             Value::String(name) if message.starts_with("unknown variant") => {
                 Value::from(*expected.iter().find(|known| known.eq_ignore_ascii_case(&name.trim().replace('-', "_")))?)
+            }
+            // PEFT's word for the default.
+            Value::String(name) if key == "lora.targets" && name == "all-linear" => {
+                Value::try_from(Target::ALL).ok()?
+            }
+            Value::String(names) if message.ends_with("expected a sequence") => {
+                names.split(',').map(str::trim).collect::<Vec<_>>().into()
+            }
+            // TRL takes these too.
+            &Value::Boolean(scaled) if key == "grpo.scale_rewards" => {
+                Value::from(if scaled { "group" } else { "none" })
+            }
+            &Value::Float(number)
+                if number.fract() == 0.0 && number.abs() < 1e15 && in_plain_words(message).ends_with(WHOLE) =>
+            {
+                Value::from(number as i64)
             }
             // One reward without its list.
             Value::Table(_) if message.ends_with("expected a sequence") => Value::Array(vec![value.clone()]),
@@ -213,20 +233,12 @@ impl Sources<'_> {
     }
 }
 
-/// A hint for an unknown key: the same name in another table, or else the likest name in its own.
-fn nearest(key: &str, siblings: &[&str]) -> String {
-    let (table, name) = key.rsplit_once('.').map_or((String::new(), key), |(table, name)| (format!("{table}."), name));
-    let name = name.to_lowercase().replace('-', "_");
-    let defaults = serde_json::to_value(Config::default()).unwrap_or_default();
-    let elsewhere = defaults.as_object().into_iter().flatten().find(|(_, keys)| keys.get(&name).is_some());
-    let likeness =
-        |known: &str| strsim::jaro_winkler(&name, known) + strsim::normalized_damerau_levenshtein(&name, known);
-    match (siblings.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))), elsewhere) {
-        (_, Some((other, _))) if !siblings.contains(&name.as_str()) => format!("; did you mean `{other}.{name}`?"),
-        _ if defaults.get(&name).is_some() && !siblings.contains(&name.as_str()) => {
-            format!("; did you mean `{name}`, above the first table?")
-        }
-        (Some(known), _) => format!("; did you mean `{table}{known}`? The keys here are {}", siblings.join(", ")),
-        (None, _) => String::new(),
+/// serde speaks of Rust's types.
+fn in_plain_words(message: &str) -> String {
+    let words = [("u64", WHOLE), ("usize", WHOLE), ("u32", WHOLE), ("f64", "a number"), ("a sequence", "a list")];
+    match words.iter().find_map(|(rust, plain)| Some(format!("{}{plain}", message.strip_suffix(rust)?))) {
+        Some(plain) => plain,
+        None if message.contains("unit variant") => "expected one of the names in docs/config.md, in quotes".to_owned(),
+        None => message.to_owned(),
     }
 }

@@ -2,6 +2,7 @@
 
 mod changes;
 mod check;
+mod hints;
 mod load;
 #[cfg(test)]
 mod tests;

@@ -37,6 +37,8 @@ fn a_refusal_names_the_place_and_the_cause() {
         ("x = [", &[], &["line 7"]),
         ("", &["optim.lrr=1"], &["--set optim.lrr=1", "did you mean `optim.lr`"]),
         ("", &["optm.lr=1"], &["--set optm.lr=1", "did you mean `optim`"]),
+        ("", &["learning_rate=1"], &["did you mean `optim.lr`"]),
+        ("", &["steps=1.5"], &["a whole number"]),
         ("", &["steps=0"], &["--set steps=0", "from 1"]),
         ("", &["steps"], &["KEY=VALUE"]),
         ("", &["out="], &["`out`", "empty"]),
@@ -60,7 +62,11 @@ fn other_spellings_give_the_same_config() {
         .unwrap();
     let typed =
         format!("\u{feff}{}[grpo]\nloss = \"DR-GRPO\"", BASE.replace("[[env]]", "[env]").replace("math", "Math"));
-    let typed = parse(&typed.replace('\n', "\r\n"), &["grpo.beta = 1", "env.0.system=42"]).unwrap();
+    let typed = parse(
+        &typed.replace('\n', "\r\n"),
+        &["grpo.beta = 1", "env.0.system=42", "steps=1e2", "lora.targets=all-linear", "grpo.scale_rewards=true"],
+    )
+    .unwrap();
     assert_eq!(typed.to_toml().unwrap(), clean);
 }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use rlvr_envs::{Score, Transition};
 use rlvr_ledger::{Episode, Split};
-use rlvr_model::{Chat, Model, Request, Sampler, Sampling, Slot, random, uniform};
+use rlvr_model::{Chat, Kept, Model, Request, Sampler, Sampling, Slot, random, uniform};
 
 use self::record::{Limits, Record};
 use crate::tasks::Assignment;
@@ -39,6 +39,8 @@ pub(crate) struct Rollouts<'a> {
     pub max_tokens: usize,
     pub max_turn_tokens: Option<usize>,
     pub live_rollouts: usize,
+    /// Bytes in which to keep activations for the backward pass.
+    pub kept: usize,
     pub stop: &'a AtomicBool,
 }
 
@@ -47,6 +49,13 @@ pub(crate) struct Played {
     pub episodes: Vec<Episode>,
     /// The mean over all sampled tokens.
     pub entropy: f64,
+    pub activations: Option<Activations>,
+}
+
+/// What the sampler kept, and the slot of each episode in it.
+pub(crate) struct Activations {
+    pub kept: Kept,
+    pub slots: Vec<Option<usize>>,
 }
 
 type Harness = Box<dyn rlvr_envs::Episode>;
@@ -80,6 +89,7 @@ struct Driver<'scope, 'a> {
     groups: Vec<Group>,
     /// Of the rollouts that have started, in order, with the sum of their tokens' entropies.
     records: Vec<(Record, f64)>,
+    slots: Vec<Option<usize>>,
     decoding: Vec<Live>,
     ended: usize,
     scored: usize,
@@ -94,9 +104,10 @@ impl Rollouts<'_> {
                 assignments,
                 scope,
                 sender,
-                sampler: Sampler::new(self.model, self.sampling),
+                sampler: Sampler::new(self.model, self.sampling, self.kept),
                 groups: assignments.iter().map(|_| Group::default()).collect(),
                 records: Vec::new(),
+                slots: vec![None; assignments.len() * self.group_size],
                 decoding: Vec::new(),
                 ended: 0,
                 scored: 0,
@@ -112,10 +123,14 @@ impl Rollouts<'_> {
 
 impl<'scope, 'a> Driver<'scope, 'a> {
     fn run(mut self, receiver: &Receiver<Done>) -> Result<Played> {
-        while self.scored < self.groups.len() {
+        loop {
+            // Also after the last verdict: the signal that asked for the stop may have killed a verifier too.
             if self.settings.stop.load(Ordering::Relaxed) {
                 self.decoding.into_iter().for_each(|live| live.harness.close());
                 return Err(Error::Interrupted);
+            }
+            if self.scored == self.groups.len() {
+                break;
             }
             self.admit()?;
             let waited = if self.decoding.is_empty() {
@@ -136,7 +151,8 @@ impl<'scope, 'a> Driver<'scope, 'a> {
             episodes
                 .extend(records.by_ref().take(self.settings.group_size).map(|(record, _)| record.finish(&mut scores)));
         }
-        Ok(Played { episodes, entropy })
+        let activations = self.sampler.into_kept().map(|kept| Activations { kept, slots: self.slots });
+        Ok(Played { episodes, entropy, activations })
     }
 
     /// Starts as many waiting rollouts as there is room for. A group's prompt is read when its first one starts.
@@ -178,7 +194,11 @@ impl<'scope, 'a> Driver<'scope, 'a> {
         };
         self.records.push((Record::new(episode, &task.prompt, prompt, limits), 0.0));
         match (env.environment.reset(task, seed), &self.groups[group].prefix) {
-            (Ok(harness), Some(prefix)) => self.decoding.push(Live { index, slot: self.sampler.fork(prefix), harness }),
+            (Ok(harness), Some(prefix)) => {
+                let slot = self.sampler.fork(prefix);
+                self.slots[index] = Some(slot.id());
+                self.decoding.push(Live { index, slot, harness });
+            }
             (reset, _) => {
                 self.records[index].0.abandon(reset.err().unwrap_or_default());
                 self.end(index)?;

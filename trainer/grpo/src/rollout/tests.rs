@@ -91,6 +91,7 @@ fn play(ids: &[&str], live_rollouts: usize) -> (Model, Vec<Episode>) {
         max_tokens: 14,
         max_turn_tokens: Some(6),
         live_rollouts,
+        kept: 0,
         stop: &AtomicBool::new(false),
     };
     let episodes = rollouts.play(&assignments).unwrap().episodes;
@@ -111,9 +112,11 @@ fn what_was_sampled_over_several_turns_is_what_is_trained() {
                 (turn.start..turn.end).filter(|&at| segment.mask[at] == 1).map(|at| segment.tokens[at]).collect();
             assert!(sampled.len() <= 6 && chat().text(&sampled).unwrap() == turn.action);
         }
-        let sequence = Sequence { group: 0, tokens: &segment.tokens, mask: &segment.mask };
+        let sequence = Sequence { group: 0, tokens: &segment.tokens, mask: &segment.mask, slot: None };
         assert_eq!(
-            Pass { model: &model, temperature: 0.9, micro_batch: 512 }.log_probs(&[sequence]).unwrap()[0],
+            Pass { model: &model, temperature: 0.9, micro_batch: 512, kept: None, allowance: 0 }
+                .log_probs(&[sequence])
+                .unwrap()[0],
             segment.logprobs
         );
     }

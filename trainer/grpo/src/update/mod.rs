@@ -8,6 +8,7 @@ use rlvr_model::{Model, Pass, Sequence};
 
 use crate::loss::Token;
 use crate::optim::{Optimiser, rate};
+use crate::rollout::Activations;
 use crate::{Config, Result};
 
 /// The policy, and what else an update needs.
@@ -16,6 +17,19 @@ pub(crate) struct Learner {
     pub optimiser: Optimiser,
     /// The weights that the run started from, where there is a KL term.
     reference: Option<Model>,
+}
+
+/// One step's episodes, and how to work through them.
+pub(crate) struct Lesson<'a> {
+    pub episodes: &'a [Episode],
+    /// This step, and how many the run is to have.
+    pub step: u64,
+    pub steps: u64,
+    pub micro_batch: usize,
+    /// Bytes for activations.
+    pub allowance: usize,
+    /// From sampling these episodes. A resume has none, and computes the same bits again.
+    pub activations: Option<Activations>,
 }
 
 /// What one pass over a batch measured.
@@ -57,19 +71,18 @@ impl Learner {
         Self { model, optimiser: Optimiser::new(config), reference }
     }
 
-    /// Applies `grpo.iterations` updates for step `step` of `steps`.
-    pub fn learn(
-        &mut self,
-        config: &Config,
-        episodes: &[Episode],
-        [step, steps]: [u64; 2],
-        micro_batch: usize,
-    ) -> Result<Vec<Update>> {
-        let scored: Vec<&Episode> = episodes.iter().filter(|episode| episode.outcome == Outcome::Scored).collect();
-        let lengths: Vec<usize> = scored.iter().map(|episode| sampled_tokens(episode)).collect();
+    /// Applies `grpo.iterations` updates.
+    pub fn learn(&mut self, config: &Config, lesson: Lesson<'_>) -> Result<Vec<Update>> {
+        let Lesson { episodes, step, steps, micro_batch, allowance, mut activations } = lesson;
+        let slots = activations.as_mut().map(|activations| std::mem::take(&mut activations.slots)).unwrap_or_default();
+        let slots = slots.into_iter().chain(std::iter::repeat(None));
+        let scored: Vec<(&Episode, _)> =
+            episodes.iter().zip(slots).filter(|it| it.0.outcome == Outcome::Scored).collect();
+        let lengths: Vec<usize> = scored.iter().map(|it| sampled_tokens(it.0)).collect();
         let total = lengths.iter().sum::<usize>().max(1) as f64;
         let (mut sequences, mut targets) = (Vec::new(), Vec::new());
-        for (episode, weight) in scored.into_iter().zip(config.grpo.loss.weights(&lengths, config.sampling.max_tokens))
+        for ((episode, slot), weight) in
+            scored.into_iter().zip(config.grpo.loss.weights(&lengths, config.sampling.max_tokens))
         {
             // Without an advantage or a KL term there is no gradient, but the episode still counts in the weights.
             for segment in episode.segments.iter().filter(|_| episode.advantage != 0.0 || self.reference.is_some()) {
@@ -77,6 +90,7 @@ impl Learner {
                     group: episode.group as usize,
                     tokens: &segment.tokens,
                     mask: &segment.mask,
+                    slot,
                 });
                 targets.push(Target { advantage: episode.advantage, weight, sampled: &segment.logprobs });
             }
@@ -86,14 +100,15 @@ impl Learner {
         let reference = self
             .reference
             .as_ref()
-            .map(|model| Pass { model, temperature, micro_batch }.log_probs(&sequences))
+            .map(|model| Pass { model, temperature, micro_batch, kept: None, allowance }.log_probs(&sequences))
             .transpose()?;
         let mut old = vec![Vec::new(); sequences.len()];
         let mut updates = Vec::new();
         for iteration in 0..config.grpo.iterations {
             let mut update = Update { learning_rate: rate(config, step, iteration, steps), ..Update::default() };
             let mut gradients = self.model.zero_gradients()?;
-            let pass = Pass { model: &self.model, temperature, micro_batch };
+            let kept = activations.as_ref().map(|activations| &activations.kept);
+            let pass = Pass { model: &self.model, temperature, micro_batch, kept, allowance };
             pass.differentiate(&sequences, &mut gradients, |sequence, nth, log_prob| {
                 let Target { advantage, weight, sampled } = targets[sequence];
                 if iteration == 0 {
@@ -110,6 +125,8 @@ impl Learner {
                 update.gap_max = update.gap_max.max(gap);
                 (weight * term.slope) as f32
             })?;
+            // They belong to the weights that are about to change.
+            activations = None;
             update.grad_norm = self.optimiser.apply(&mut self.model, gradients.into_tensors(), update.learning_rate)?;
             if !update.grad_norm.is_finite() {
                 tracing::warn!("step {step}: the gradient is not finite, so this update is skipped");

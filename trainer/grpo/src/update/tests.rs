@@ -36,6 +36,10 @@ fn episodes(config: &Config, batch: &Value) -> Vec<Episode> {
     rows.iter().enumerate().map(episode).collect()
 }
 
+fn lesson<'a>(config: &Config, episodes: &'a [Episode], step: u64, micro_batch: usize) -> Lesson<'a> {
+    Lesson { episodes, step, steps: config.steps, micro_batch, allowance: usize::MAX, activations: None }
+}
+
 fn norm(tensor: &Tensor) -> f32 {
     tensor.sqr().unwrap().sum_all().unwrap().to_scalar::<f32>().unwrap().sqrt()
 }
@@ -60,7 +64,7 @@ fn check_against_trl(name: &str) {
                     .enumerate()
                     .all(|(index, episode)| close(episode.advantage, &batch[index]["advantage"]))
             );
-            updates.extend(learner.learn(&config, &episodes, [step, config.steps], micro_batch).unwrap());
+            updates.extend(learner.learn(&config, lesson(&config, &episodes, step, micro_batch)).unwrap());
         }
         assert_eq!(updates.len(), run["updates"].as_array().unwrap().len());
         assert!(updates.iter().any(|update| update.clip_ratio > 0.1));
@@ -108,7 +112,7 @@ fn first_update(settings: Value, edit: impl FnOnce(&mut Vec<Episode>)) -> (Updat
     let mut episodes = episodes(&config, &recorded("dapo")["batches"][0]);
     edit(&mut episodes);
     let mut learner = Learner::new(&config, model.clone());
-    (learner.learn(&config, &episodes, [1, 1], 512).unwrap().remove(0), model, learner)
+    (learner.learn(&config, lesson(&config, &episodes, 1, 512)).unwrap().remove(0), model, learner)
 }
 
 #[test]

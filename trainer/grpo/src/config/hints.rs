@@ -1,0 +1,41 @@
+//! What an unknown key was probably meant to be.
+
+use super::Config;
+
+/// Names from TRL and PEFT, with ours.
+const FOREIGN: [(&str, &str); 14] = [
+    ("learning_rate", "optim.lr"),
+    ("lr_scheduler_type", "optim.schedule"),
+    ("warmup_steps", "optim.warmup"),
+    ("max_grad_norm", "optim.clip"),
+    ("num_generations", "sampling.group_size"),
+    ("max_completion_length", "sampling.max_tokens"),
+    ("max_prompt_length", "sampling.max_prompt_tokens"),
+    ("num_iterations", "grpo.iterations"),
+    ("loss_type", "grpo.loss"),
+    ("max_steps", "steps"),
+    ("save_steps", "checkpoint.every"),
+    ("output_dir", "out"),
+    ("r", "lora.rank"),
+    ("target_modules", "lora.targets"),
+];
+
+/// Suggests our name for another tool's, the same name in another table, or else the likest of `siblings`.
+pub(super) fn nearest(key: &str, siblings: &[&str]) -> String {
+    let (table, name) = key.rsplit_once('.').map_or((String::new(), key), |(table, name)| (format!("{table}."), name));
+    let name = name.to_lowercase().replace('-', "_");
+    let defaults = serde_json::to_value(Config::default()).unwrap_or_default();
+    let tables = || defaults.as_object().into_iter().flatten();
+    let elsewhere = (FOREIGN.iter().find(|names| names.0 == name).map(|names| names.1.to_owned()))
+        .or_else(|| tables().find(|(_, keys)| keys.get(&name).is_some()).map(|(table, _)| format!("{table}.{name}")))
+        .or_else(|| defaults.get(&name).map(|_| name.clone()))
+        .filter(|_| !siblings.contains(&name.as_str()));
+    let likeness =
+        |known: &str| strsim::jaro_winkler(&name, known) + strsim::normalized_damerau_levenshtein(&name, known);
+    match (elsewhere, siblings.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))) {
+        (Some(known), _) if known.contains('.') || table.is_empty() => format!("; did you mean `{known}`?"),
+        (Some(known), _) => format!("; did you mean `{known}`, above the first table?"),
+        (None, Some(known)) => format!("; did you mean `{table}{known}`? The keys here are {}", siblings.join(", ")),
+        (None, None) => String::new(),
+    }
+}
