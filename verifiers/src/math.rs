@@ -1,6 +1,7 @@
 //! Grades the final answer of a response against a gold answer, exactly.
 //!
-//! `prose` and `claims` find the answer; `lexer`, `parser` and `answer` read it; `algebra` and `equivalence` compare it.
+//! `prose`, `claims` and `hedges` find the answer; `lexer`, `parser` and `answer` read it; `algebra` and
+//! `equivalence` compare it.
 
 mod algebra;
 mod answer;
@@ -12,12 +13,14 @@ mod formula;
 mod functions;
 mod gold;
 mod grade;
+mod hedges;
 mod lexer;
 mod limits;
 mod numeral;
 mod parser;
 mod powers;
 mod prose;
+mod span;
 mod syntax;
 mod words;
 
@@ -55,7 +58,8 @@ impl AnswerFormat {
         })
     }
 
-    fn state(self, answer: &str) -> String {
+    /// `answer`, marked in this format.
+    pub fn state(self, answer: &str) -> String {
         match self {
             Self::Any | Self::Boxed => format!("\\boxed{{{answer}}}"),
             Self::Hashes => format!("#### {}", answer.replace('\n', " ")),

@@ -97,10 +97,5 @@ impl Kind {
 
 /// `answer`, marked as the config's `answer_format` demands.
 fn stated(answer: &str, table: &Table) -> String {
-    use rlvr_verifiers::AnswerFormat::{Any, Boxed, Hashes, Tag};
-    match table.answer_format.unwrap_or_default() {
-        Any | Boxed => format!("\\boxed{{{answer}}}"),
-        Hashes => format!("#### {answer}"),
-        Tag => format!("<answer>{answer}</answer>"),
-    }
+    table.answer_format.unwrap_or_default().state(answer)
 }

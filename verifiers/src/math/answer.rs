@@ -216,6 +216,12 @@ impl Reader<'_> {
         {
             return Ok(Answer::System(names.into_iter().zip(self.answers(values)?).collect()));
         }
+        if let ([Expr::Group('(', names, ')'), points @ Expr::Group('⦃', ..)], ['∈']) = (sides, signs)
+            && names.iter().map(Expr::label).all(|name| name.is_some())
+            && names.iter().map(Expr::label).is_sorted()
+        {
+            return self.answer(points);
+        }
         let recurs = |side: &Expr| side.any(&mut |part| *part == sides[0]);
         let name = sides[0].label().filter(|_| !sides[1..].iter().any(recurs));
         let Some(name) = name else {

@@ -1,24 +1,20 @@
-//! Finds the places where a reply gives an answer, and the other answers that it offers beside them.
+//! Finds the places where a reply gives an answer.
 
 use std::ops::Range;
 
 use super::limits::MAX_FORMULA;
-use super::prose::{Kind, Piece, Prose};
+use super::prose::{Kind, Piece, Prose, Stress};
 use super::words;
 
 /// Words that may stand between a cue and the value that it introduces.
 #[rustfmt::skip]
-const FILLERS: [&str; 35] = [
+pub(super) const FILLERS: [&str; 35] = [
     "it", "s", "is", "be", "could", "might", "may", "can", "would", "should", "also", "the", "answer", "final", "even",
     "else", "rather", "just", "that", "about", "approximately", "roughly", "around", "exactly", "simply", "equal",
     "correct", "real", "i", "think", "mean", "no", "option", "choice", "but",
 ];
-const ALTERNATIVES: [&str; 5] = ["or", "或", "vs", "versus", "unless"];
-const GUESSES: [&str; 8] = ["maybe", "perhaps", "possibly", "probably", "alternatively", "could", "might", "may"];
-const RETRACTIONS: [&str; 5] = ["actually", "wait", "otherwise", "correction", "also"];
 /// Operators that a word cuts off from their formula, as in "3 boxes * 4".
 const SIGNS: [&str; 4] = ["+", "*", "×", "÷"];
-const DENIALS: [&str; 10] = ["not", "不", "t", "never", "cannot", "≠", "<", ">", "≤", "≥"];
 
 /// The last side of `61 * 5 = 305`, when what comes before it is arithmetic. The working is not what is graded.
 pub(super) fn result_of(formula: &str) -> Option<&str> {
@@ -37,33 +33,41 @@ pub(super) fn result_of(formula: &str) -> Option<&str> {
     (is_arithmetic && !is_bare).then_some(result)
 }
 
+/// Where a derivation arrives: what follows its last `\implies`, or the last `=` of an aligned chain.
+fn last_step(formula: &str) -> &str {
+    let rows = formula
+        .rsplit_once("\\end{align")
+        .and_then(|(rows, _)| rows.trim_end_matches(['\\', ' ', '\n']).rsplit_once("\\\\"));
+    if let Some((_, row)) = rows.filter(|(_, row)| row.trim_start_matches(['&', ' ', '\n']).starts_with('=')) {
+        return row.rsplit('=').next().unwrap_or(row);
+    }
+    let arrows = ["\\implies", "\\Rightarrow", "\\Longrightarrow", "⇒"];
+    arrows.iter().fold(formula, |rest, arrow| rest.rsplit(arrow).next().unwrap_or(rest))
+}
+
 fn is_unfinished_sum(formula: &str) -> bool {
     let operation = formula.contains(['*', '×', '+', '÷']) || formula.contains(" - ") || formula.contains(" x ");
     operation && !formula.contains(|c: char| c == '=' || c == '^' || c.is_alphabetic() && c != 'x')
 }
 
-fn is_cue(piece: &Piece<'_>) -> bool {
-    piece.is(&ALTERNATIVES) || piece.is(&GUESSES)
-}
-
 impl<'a> Prose<'a> {
-    fn kind(&self, at: usize) -> Option<Kind> {
+    pub fn kind(&self, at: usize) -> Option<Kind> {
         self.pieces.get(at).map(|piece| piece.kind)
     }
 
-    fn is(&self, at: usize, words: &[&str]) -> bool {
+    pub fn is(&self, at: usize, words: &[&str]) -> bool {
         self.pieces.get(at).is_some_and(|piece| piece.is(words))
     }
 
-    fn is_math(&self, at: usize) -> bool {
+    pub fn is_math(&self, at: usize) -> bool {
         self.kind(at) == Some(Kind::Math)
     }
 
-    fn word(&self, at: usize) -> String {
+    pub fn word(&self, at: usize) -> String {
         self.pieces.get(at).filter(|piece| piece.kind == Kind::Word).map_or_else(String::new, |w| w.text.to_lowercase())
     }
 
-    fn is_operation(&self, at: usize) -> bool {
+    pub fn is_operation(&self, at: usize) -> bool {
         let is_sign = |at: usize| self.is(at, &SIGNS) && self.is_math(at + 1);
         let joins = self.is(at, &["times", "over", "to", "/"]) && self.is_math(at + 1);
         words::is_operation(&self.word(at))
@@ -73,7 +77,7 @@ impl<'a> Prose<'a> {
     }
 
     /// Whether the formula at `at` ends a calculation in words: "half of 30", "61 multiplied by 5".
-    fn is_operand(&self, at: usize) -> bool {
+    pub fn is_operand(&self, at: usize) -> bool {
         let back = |steps: usize| at.wrapping_sub(steps);
         let is_sign = self.is(back(1), &["minus"]) && !self.is_math(back(2));
         let follows_operator = !is_sign && words::is_operation(&self.word(back(1)))
@@ -85,7 +89,7 @@ impl<'a> Prose<'a> {
     }
 
     /// The result of the calculation at `at`, which may have begun in words: "61 multiplied by 5 = 305".
-    fn result(&self, at: usize) -> Option<&'a str> {
+    pub fn result(&self, at: usize) -> Option<&'a str> {
         let (text, before) = (self.pieces[at].text, at.wrapping_sub(1));
         let began_in_words = self.is(before, &SIGNS)
             || self.is(before, &["times", "by", "and", "of", "from", "to", "over", "with"])
@@ -97,7 +101,7 @@ impl<'a> Prose<'a> {
     }
 
     /// Searches stay near their start, so that the work is linear in the reply.
-    fn skip(&self, from: usize, test: impl Fn(&Piece<'a>) -> bool) -> usize {
+    pub fn skip(&self, from: usize, test: impl Fn(&Piece<'a>) -> bool) -> usize {
         from + self.pieces.iter().skip(from).take(64).take_while(|piece| test(piece)).count()
     }
 
@@ -119,9 +123,14 @@ impl<'a> Prose<'a> {
             let piece = &self.pieces[at];
             let starts_line = || at == 0 || self.pieces[at - 1].text == "\n";
             let is_label = piece.text == "A" && self.kind(at + 1) == Some(Kind::Colon) && starts_line();
-            if !(is_label || piece.is(&["answer", "answers", "案"])) {
+            let is_synonym = piece.is(&["result", "option", "choice"])
+                && self.is(at.wrapping_sub(1), &["correct", "right"])
+                || piece.is(&["result"]) && self.is(at.wrapping_sub(1), &["final"]);
+            if !(is_label || is_synonym || piece.is(&["answer", "answers", "案"])) {
                 return None;
             }
+            let names_question = self.is(at + 1, &["to"]) && self.is(at + 3, &["question", "problem"]);
+            let at = if names_question { at + 3 } else { at };
             let is_link = |piece: &Piece| {
                 piece.kind == Kind::Colon || piece.is(&["is", "are", "would", "will", "must", "be", "=", "是", "为"])
             };
@@ -139,7 +148,9 @@ impl<'a> Prose<'a> {
     pub fn phrase_value(&self, start: usize) -> Option<Range<usize>> {
         let at = start + usize::from(self.is(start, &["negative", "minus"]));
         if !self.is_math(at) {
-            return None;
+            let end = self.sentence_end(at);
+            let is_number = (at..end).all(|at| words::number(&self.word(at)).is_some());
+            return (is_number && end > at).then_some(at..end);
         }
         let list = self.list_around(at);
         let end = self.sentence_end(at);
@@ -149,7 +160,14 @@ impl<'a> Prose<'a> {
             return later.filter(|_| !self.is(at + 1, &["to"])).map(|at| self.list_around(at));
         }
         // "Answer: 16 eggs are laid, and 7 are used" starts a solution.
-        let is_working = is_label && later.is_some() && self.kind(list.end) == Some(Kind::Word);
+        // In "Answer: 18 dollars for 9 eggs" the later number only describes the first.
+        let describes = |later: usize| {
+            later <= list.end + 3
+                && self.is_circumstance(later)
+                && self.pieces[end..].iter().take(64).all(|piece| piece.kind == Kind::Stop)
+        };
+        let is_working =
+            is_label && later.is_some_and(|later| !describes(later)) && self.kind(list.end) == Some(Kind::Word);
         (!is_working).then_some(list)
     }
 
@@ -160,11 +178,28 @@ impl<'a> Prose<'a> {
         start..end - usize::from(end > start && self.kind(end - 1) == Some(Kind::Comma))
     }
 
-    /// The last formula. For a numeric answer, letters that stand alone are passed over.
+    /// The last formula, passing over a closing remark in brackets and the circumstances of a value in bold. For a
+    /// numeric answer, letters that stand alone are passed over too.
     pub fn last_value(&self, letters_count: bool) -> Option<Range<usize>> {
         let is_letter = |text: &str| text.len() == 1 && text.starts_with(char::is_alphabetic);
         let is_value = |piece: &Piece| piece.kind == Kind::Math && (letters_count || !is_letter(piece.text));
-        self.pieces.iter().rposition(is_value).map(|at| self.list_around(at))
+        let last = self.pieces.iter().rposition(is_value)?;
+        let values: Vec<_> = (self.sentence_start(last)..=last).filter(|at| is_value(&self.pieces[*at])).collect();
+        let stress = |at: usize| self.pieces[at].stress;
+        let is_remark = |at: usize| {
+            stress(at) == Stress::Aside && !self.is(at.wrapping_sub(1), &["is"]) && self.result(at).is_none()
+        };
+        let stated = values.iter().copied().rfind(|at| !is_remark(*at));
+        let main = values.iter().copied().rfind(|at| !is_remark(*at) && !self.is_circumstance(*at));
+        Some(self.list_around(main.filter(|at| stress(*at) == Stress::Bold).or(stated).unwrap_or(last)))
+    }
+
+    /// Whether the formula at `at` says when or how, as in "in 3 days" and "by selling 9 eggs".
+    fn is_circumstance(&self, at: usize) -> bool {
+        let lead = at.wrapping_sub(1 + usize::from(self.word(at.wrapping_sub(1)).ends_with("ing")));
+        self.is(lead, &["for", "in", "per", "after", "on", "at", "by", "from", "over"])
+            && self.pieces[at].stress == Stress::Plain
+            && self.result(at).is_none()
     }
 
     /// A formula with those joined to it by commas, "and", "or" or nothing at all.
@@ -207,7 +242,7 @@ impl<'a> Prose<'a> {
         }
         for (at, piece) in range.clone().zip(&self.pieces[range.clone()]) {
             let part = match piece.kind {
-                Kind::Math => self.result(at).unwrap_or(piece.text),
+                Kind::Math => self.result(at).unwrap_or_else(|| last_step(piece.text)),
                 _ => piece.text,
             };
             let part = part.trim_matches(['*', ' ']).trim_end_matches(['(', '[']);
@@ -229,117 +264,5 @@ impl<'a> Prose<'a> {
             text += &format!("\\text{{ {}}}", suffix.join(" "));
         }
         text
-    }
-
-    /// Whether the words around an answer deny it or change it: "not 8", "half of 8", "8 or more".
-    pub fn is_qualified(&self, range: &Range<usize>) -> bool {
-        let is_marked = matches!(self.kind(range.start), Some(Kind::Marked(_)));
-        let back = |steps: usize| range.start.wrapping_sub(steps);
-        let links =
-            self.pieces[..range.start].iter().rev().take(2).take_while(|p| p.is(&["be", "equal", "to", "=", "是"]));
-        let denied = self.is(back(1 + links.count()), if is_marked { &DENIALS[..6] } else { &DENIALS });
-        let widened = self.is(range.end, &["or"]) && self.is(range.end + 1, &["more", "less", "fewer", "so", "not"]);
-        let verdict = self.skip(range.end, |piece| piece.is(&["is", "was", "which"]) || piece.kind == Kind::Comma);
-        let withdrawn = verdict > range.end
-            && (self.is(verdict, &["wrong", "incorrect"])
-                || self.is(verdict, &["not"]) && self.is(verdict + 1, &["correct", "right"])
-                || self.is(verdict, &["not"]) && self.is(verdict + 2, &["answer"]));
-        if is_marked || denied || widened || withdrawn {
-            return denied || widened || withdrawn;
-        }
-        let bound = self.is(back(1), &["to"]) && self.is_math(back(2)) && self.result(range.start).is_none()
-            || self.is(back(1), &["than"])
-            || self.is(back(1), &["least", "most"]) && self.is(back(3), &["is"]);
-        let has_fraction = self.is(range.end, &["and"]) && self.is(range.end + 2, &["half", "third", "quarter"]);
-        bound || has_fraction || self.is_operand(range.start) || self.is_operation(range.end)
-    }
-
-    /// The value at `at`, if there is one: a formula, or a number in words.
-    fn value_at(&self, at: usize) -> Option<String> {
-        let leads_to_box = matches!(self.kind(at + 1), Some(Kind::Marked(_)));
-        let is_value = self.is_math(at) && !leads_to_box || words::number(&self.word(at)).is_some_and(|n| n != 1);
-        is_value.then(|| self.spell(at..at + 1))
-    }
-
-    /// Values offered as alternatives to the answer in `range`, just before or just after it.
-    pub fn rivals(&self, range: &Range<usize>, wordy: bool) -> Vec<String> {
-        let is_glue = |piece: &Piece| piece.kind != Kind::Math && !matches!(piece.kind, Kind::Word | Kind::Marked(_));
-        let is_lead = |piece: &Piece| is_glue(piece) || piece.is(&FILLERS) || is_cue(piece);
-        let is_noun = |piece: &Piece| piece.kind == Kind::Word && !is_cue(piece);
-        let mut rivals = Vec::new();
-
-        let lead = self.pieces[..range.start].iter().rev().take(12).take_while(|piece| is_lead(piece)).count();
-        let cue = range.start - lead;
-        if self.pieces[cue..range.start].iter().any(is_cue) {
-            let nouns = self.pieces[..cue].iter().rev().take(2).take_while(|piece| is_noun(piece)).count();
-            // In "half of 30, or 15" the 30 is not on offer.
-            let is_whole = |at: &usize| !self.is_operand(*at);
-            rivals.extend((cue.saturating_sub(nouns + 1)..cue).filter(is_whole).find_map(|at| self.value_at(at)));
-            rivals.extend((wordy && nouns > 0).then(|| self.word(cue - 1)));
-        }
-
-        let back = |steps: usize| range.start.wrapping_sub(steps);
-        if self.is(back(1), &["and"]) && self.is(back(3), &["between", "both"]) {
-            rivals.extend(self.value_at(back(2)));
-        }
-
-        let cue = self.skip(range.end, is_noun).min(range.end + 2);
-        let value = self.skip(cue, is_lead);
-        if self.pieces[cue..value].iter().any(is_cue) {
-            let same_sentence = self.sentence_end(cue) >= value;
-            rivals.extend(self.value_at(value).filter(|_| same_sentence || self.ends_statement(value)));
-            rivals.extend((wordy && same_sentence).then(|| self.word(value)));
-        }
-        let listed = self.skip(range.end, |piece| piece.kind == Kind::Comma || piece.is(&["and", "/"]));
-        if listed > range.end && self.kind(listed + 1) != Some(Kind::Word) {
-            rivals.extend(self.value_at(listed).filter(|_| !self.pieces[listed].text.contains('=')));
-        }
-        let line = self.skip(range.end, |piece| piece.kind == Kind::Stop);
-        rivals.extend(self.bare_number(line).filter(|_| line > range.end && !self.pieces[line].text.contains('=')));
-        rivals
-    }
-
-    /// A plain number, or a calculation's, that ends its sentence and does not number a list.
-    fn bare_number(&self, at: usize) -> Option<String> {
-        let text = self.pieces.get(at).filter(|piece| piece.kind == Kind::Math)?.text;
-        let next = self.pieces.get(at + 1);
-        let numbers_a_list = text == "1" && next.is_some_and(|next| next.text == ".");
-        let is_plain =
-            result_of(text).unwrap_or(text).trim().bytes().all(|b| b.is_ascii_digit() || b"-.,/".contains(&b));
-        (is_plain && !numbers_a_list && next.is_none_or(|next| next.kind == Kind::Stop)).then(|| self.spell(at..at + 1))
-    }
-
-    fn ends_statement(&self, at: usize) -> bool {
-        let is_plain = self.pieces.get(at).is_none_or(|piece| result_of(piece.text).is_none());
-        is_plain && (self.sentence_end(at) <= at + 3 || self.is(at + 1, &["is", "instead"]))
-    }
-
-    /// Values that the text after `from` falls back on: "but it could be 9", "wait, it is 9".
-    pub fn second_thoughts(&self, from: usize) -> impl Iterator<Item = String> {
-        let is_lead = |piece: &Piece| {
-            matches!(piece.kind, Kind::Comma | Kind::Colon) || piece.is(&FILLERS) || piece.is(&RETRACTIONS)
-        };
-        (from..self.pieces.len()).filter_map(move |at| {
-            let starts_sentence = at > 0 && self.kind(at - 1) == Some(Kind::Stop);
-            let is_cue =
-                self.is(at, &RETRACTIONS) || self.is(at, &GUESSES) || starts_sentence && self.is(at, &["or", "no"]);
-            let value = is_cue.then(|| self.skip(at + 1, is_lead))?;
-            self.ends_statement(value).then(|| self.value_at(value))?
-        })
-    }
-
-    /// Every option letter that the reply names.
-    pub fn options(&self) -> impl Iterator<Item = String> {
-        let letters = self.pieces.iter().filter(|piece| piece.kind == Kind::Math).map(|piece| piece.text);
-        letters.filter(|text| matches!(text.trim_matches(['(', ')']), "A" | "B" | "C" | "D" | "E")).map(str::to_owned)
-    }
-
-    /// Values that earlier sentences give in the very words of the one that ends at `at`: "It is 7. It is 8."
-    pub fn repeats(&self, at: usize) -> impl Iterator<Item = String> {
-        let working = |at: usize| self.pieces[at].text.rsplit_once('=').map(|(working, _)| working.trim());
-        let lead = move |at: usize| self.pieces[self.sentence_start(at)..at].iter().map(|piece| piece.text);
-        let alike =
-            move |other: &usize| self.is_math(*other) && working(*other) == working(at) && lead(*other).eq(lead(at));
-        (0..self.sentence_start(at)).filter(alike).filter_map(|other| self.bare_number(other))
     }
 }

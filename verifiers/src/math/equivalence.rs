@@ -7,6 +7,7 @@ use super::limits::Result;
 /// Phrases that mean the empty set, and phrases that mean the whole line.
 const NOTHING: [&str; 5] = ["no solution", "no solutions", "no real solution", "no real solutions", "empty set"];
 const EVERYTHING: [&str; 2] = ["all real numbers", "all reals"];
+const NO_LIMIT: [&str; 2] = ["does not exist", "dne"];
 
 fn units_agree(gold: &str, given: &str) -> bool {
     // A base changes what the digits mean, so a response may leave it out but not add it.
@@ -39,7 +40,9 @@ impl Algebra {
         Ok(match (gold, given) {
             (Quantity(a, unit), Quantity(b, other)) => units_agree(unit, other) && self.same_size(a, unit, b, other)?,
             (Infinite { negative: a }, Infinite { negative: b }) => a == b,
-            (Text(a), Text(b)) => a == b || NOTHING.contains(&a.as_str()) && NOTHING.contains(&b.as_str()),
+            (Text(a), Text(b)) => {
+                a == b || [&NOTHING[..], &NO_LIMIT].iter().any(|names| names.contains(&&**a) && names.contains(&&**b))
+            }
             (Tuple(open, a, close), Tuple(other_open, b, other_close)) => {
                 (a.len() > 2 || (open, close) == (other_open, other_close)) && self.in_order(a, b)?
             }

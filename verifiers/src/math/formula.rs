@@ -27,6 +27,25 @@ fn is_long_numeral(token: &Token) -> bool {
     matches!(token, Token::Number(numeral) if numeral.digits.as_ref().is_some_and(|digits| digits.len() > 1))
 }
 
+/// `f(x) = 2x` means "for all x" whether or not it says so.
+fn without_quantifier(tokens: &[Token]) -> &[Token] {
+    let is_word = |token: &Token, words: &[&str]| matches!(token, Token::Word(word) if words.contains(&word.as_str()));
+    let starts = |pair: &[Token]| {
+        matches!(&pair[0], Token::Unknown(name) if name == "forall")
+            || is_word(&pair[0], &["for"]) && is_word(&pair[1], &["all"])
+    };
+    let Some((claim, scope)) = tokens.windows(2).position(starts).map(|at| tokens.split_at(at)) else { return tokens };
+    let is_scope = |token: &Token| {
+        matches!(token, Token::Mark('∈' | 'ℝ' | ','))
+            || matches!(token, Token::Symbol(_)) && claim.contains(token)
+            || is_word(token, &["all", "real", "numbers"])
+    };
+    match claim.contains(&Token::Mark('=')) && scope[1..].iter().all(is_scope) {
+        true => claim.strip_suffix(&[Token::Mark(',')]).unwrap_or(claim),
+        false => tokens,
+    }
+}
+
 /// Drops the bold marks of Markdown and the full stop that may follow them.
 fn unadorned(text: &str) -> &str {
     let text = text.trim();
@@ -53,7 +72,7 @@ impl Formula {
         algebra.spend(self.tokens.len() as u64)?;
         let tokens = match &self.tokens[..] {
             [Word(word), rest @ ..] if (word == "option" || word == "choice") && !rest.is_empty() => rest,
-            tokens => tokens,
+            tokens => without_quantifier(tokens),
         };
         match tokens {
             [Mark('('), letter, Mark(')'), rest @ ..] | [letter, Mark('.' | ':' | ')'), rest @ ..]
@@ -130,6 +149,14 @@ impl Formula {
 
     pub fn is_option(&self) -> bool {
         self.tokens.iter().find(|token| **token != Token::Mark('(')).is_some_and(is_option)
+    }
+
+    pub fn is_lone_option(&self) -> bool {
+        self.is_option() && self.tokens.iter().filter(|token| !matches!(token, Token::Mark('(' | ')'))).count() == 1
+    }
+
+    pub fn is_point(&self) -> bool {
+        matches!(self.meaning, Ok(Answer::Tuple('(', _, ')') | Answer::System(_)))
     }
 
     pub fn is_number(&self) -> bool {

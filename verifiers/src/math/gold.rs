@@ -50,7 +50,12 @@ pub(super) fn combine(texts: &[String], algebra: &mut Algebra) -> Option<Formula
         return distinct.pop();
     }
     let items: Vec<&str> = distinct.iter().map(|formula| formula.text.trim_end_matches(['.', ','])).collect();
-    Some(Formula::read(&items.join(", "), algebra))
+    // Parts that were marked one by one may be marked again together.
+    let sums_up = items.len() > 2 && {
+        let parts = Formula::read(&items[..items.len() - 1].join(", "), algebra);
+        distinct[items.len() - 1].accepts(&parts, algebra) == Ok(true)
+    };
+    if sums_up { distinct.pop() } else { Some(Formula::read(&items.join(", "), algebra)) }
 }
 
 fn collect(value: &Value, texts: &mut Vec<String>) -> Result<(), String> {

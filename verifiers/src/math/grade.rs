@@ -58,7 +58,9 @@ pub(super) fn grade(gold: &Gold, question: &str, response: &str, format: AnswerF
         _ => vec![grader.conclusion().ok_or("no answer")?],
     };
 
-    let texts = distinct(places.iter().map(|place| grader.text(place)))?;
+    let is_point = is_marked && places.len() > 1 && grader.gold.is_point();
+    let name = |place: &Range<usize>| if is_point { grader.name(place.start) } else { "" };
+    let texts = distinct(places.iter().map(|place| format!("{}{}", name(place), grader.text(place))))?;
     let texts: Vec<String> = texts.into_iter().map(|text| grader.unwrapped(text, is_marked)).collect();
     let texts: Vec<String> = texts.into_iter().map(|text| without_subject(text, grader.gold, question)).collect();
     let given = combine(&texts, &mut grader.algebra).ok_or("no answer")?;
@@ -76,7 +78,13 @@ pub(super) fn grade(gold: &Gold, question: &str, response: &str, format: AnswerF
     let mut rivals = distinct(places.iter().flat_map(|place| prose.rivals(place, wordy)))?;
     let mut remarks = distinct(prose.second_thoughts(places[0].end))?;
     if is_marked {
-        remarks.extend(distinct(phrases.iter().map(|place| grader.text(place)))?);
+        // "If n were 1, the answer would be 9" and "the answer is 2 more than 16" are steps on the way to the box.
+        let is_step = |at: usize| {
+            at < places[0].start
+                && (prose.is(prose.sentence_start(at), &["if"]) || prose.is(at.wrapping_sub(2), &["result"]))
+        };
+        let claims = phrases.iter().filter(|place| !is_step(place.start) && !prose.is_qualified(place));
+        remarks.extend(distinct(claims.map(|place| grader.text(place)))?);
     } else if !is_announced && !wordy {
         rivals.extend(distinct(prose.repeats(places[0].start))?);
         if given.is_option() {
@@ -115,12 +123,30 @@ impl Grader<'_> {
                 .iter()
                 .any(|piece| matches!(piece.kind, Kind::Marked(_)))
         };
-        prose.phrases().filter_map(place).filter(|place| !place.is_empty() && !has_mark(place)).collect()
+        // In "B) 12" the letter is the answer.
+        let is_option = |at: usize| Formula::spelled(prose.pieces[at].text).is_lone_option();
+        let letter = |place: Range<usize>| match self.gold.is_lone_option() && place.len() == 2 {
+            true if is_option(place.start) && !is_option(place.start + 1) => place.start..place.start + 1,
+            _ => place,
+        };
+        prose.phrases().filter_map(place).filter(|place| !place.is_empty() && !has_mark(place)).map(letter).collect()
+    }
+
+    /// The `x =` before the box at `at`, which says what coordinate it holds.
+    fn name(&self, at: usize) -> &str {
+        let before = self.prose.pieces[..at].last().filter(|piece| piece.kind == Kind::Math);
+        let is_name = |text: &&str| text.strip_suffix('=').is_some_and(|name| name.trim().len() == 1);
+        before.map(|piece| piece.text.trim()).filter(is_name).unwrap_or_default()
     }
 
     /// The answer of a reply that marks none: its last formula, or its words when the gold is in words.
     fn conclusion(&self) -> Option<Range<usize>> {
         let end = self.prose.pieces.iter().rposition(|piece| piece.kind != Kind::Stop)? + 1;
+        let is_polar = matches!(&self.gold.meaning, Ok(Answer::Text(text)) if text == "yes" || text == "no");
+        let is_reply = |at: &usize| self.prose.is(*at, &["yes", "no"]);
+        if is_polar && is_reply(&0) && self.prose.kind(1) == Some(Kind::Comma) && !(1..end).any(|at| is_reply(&at)) {
+            return Some(0..1);
+        }
         let last = if self.gold.is_wordy() { None } else { self.prose.last_value(self.gold.has_letters()) };
         // In a reply of one sentence, "So it is Monday" gives what follows the verb.
         let verb = self.prose.pieces[..end - 1].iter().rposition(|piece| piece.is(&["is"]));
@@ -149,10 +175,14 @@ impl Grader<'_> {
         let mut values = inner.pieces.iter().filter(|piece| piece.kind == Kind::Math);
         let is_single = values.next().is_some_and(|piece| !piece.text.contains('=') || result_of(piece.text).is_some())
             && values.next().is_none();
-        match inner.last_value(true) {
+        let announced: Vec<_> = inner.phrases().filter_map(|start| inner.phrase_value(start)).take(2).collect();
+        let place = match &announced[..] {
+            [place] if inner.second_thoughts(place.end).next().is_none() => Some(place.clone()),
+            _ => inner.last_value(true).filter(|_| is_single),
+        };
+        match place {
             Some(place)
                 if (starts_with_word || has_sentence)
-                    && is_single
                     && !inner.is_qualified(&place)
                     && inner.rivals(&place, false).is_empty()
                     && Formula::read(&text, &mut self.algebra).meaning.is_err() =>
@@ -167,7 +197,8 @@ impl Grader<'_> {
     /// One that is not offered outright counts only if it is of the answer's kind.
     fn conflicts(&mut self, given: &Formula, other: &str, is_offered: bool) -> bool {
         let other = Formula::read(other, &mut self.algebra);
-        if given.accepts(&other, &mut self.algebra) == Ok(true) {
+        // The number beside an option's letter is what the letter stands for.
+        if given.accepts(&other, &mut self.algebra) == Ok(true) || given.is_lone_option() && other.is_number() {
             return false;
         }
         let (Ok(a), Ok(b)) = (&given.meaning, &other.meaning) else { return is_offered && !other.tokens.is_empty() };
@@ -188,18 +219,26 @@ impl Grader<'_> {
     }
 }
 
-/// To "Find m + n", the equation `m + n = 15` answers 15.
+/// To "Find m + n", the equation `m + n = 15` answers 15. So does `P(A) = 15` to any question.
 fn without_subject(text: String, gold: &Formula, question: &str) -> String {
-    let Some((subject, value)) = text.split_once('=').filter(|_| matches!(gold.meaning, Ok(Answer::Quantity(..))))
+    let Some((subject, value)) = text.rsplit_once('=').filter(|_| matches!(gold.meaning, Ok(Answer::Quantity(..))))
     else {
         return text;
     };
+    let event = subject.trim().strip_prefix("P(").and_then(|rest| rest.strip_suffix(')'));
+    if event.is_some_and(|event| !event.contains(')')) {
+        return value.to_owned();
+    }
     let subject = Formula::spelled(subject);
     let has_variable = subject.tokens.iter().any(|token| matches!(token, Token::Symbol(_)));
-    // What is asked for is the question's last formula.
-    let asked = Prose::scan(question).pieces.into_iter().rfind(|piece| piece.kind == Kind::Math);
-    let is_asked = asked.is_some_and(|asked| Formula::spelled(asked.text).spelling() == subject.spelling());
-    if has_variable && is_asked { value.to_owned() } else { text }
+    // What is asked for is the question's last formula, or the first one after its last request.
+    let pieces = Prose::scan(question).pieces;
+    let request = pieces.iter().rposition(|piece| piece.is(&["find", "compute", "evaluate", "determine", "what"]));
+    let mut formulas = pieces[request.unwrap_or(0)..].iter().filter(|piece| piece.kind == Kind::Math);
+    let first = formulas.next().filter(|_| request.is_some());
+    let mut asked = first.into_iter().chain(pieces.iter().rfind(|piece| piece.kind == Kind::Math));
+    let is_asked = asked.any(|asked| Formula::spelled(asked.text).spelling() == subject.spelling());
+    if has_variable && is_asked && !subject.tokens.contains(&Token::Mark('=')) { value.to_owned() } else { text }
 }
 
 fn unnamed(answer: &Answer) -> &Answer {

@@ -1,5 +1,7 @@
 //! Turns LaTeX, plain text and Unicode into one stream of tokens.
 
+mod commands;
+
 use super::limits::{Fault, MAX_DEPTH, MAX_FORMULA, Result};
 use super::numeral::{self, Numeral};
 use super::words;
@@ -104,6 +106,8 @@ struct Lexer {
     brackets: usize,
     depth: usize,
     spaced: bool,
+    /// Inside `cases` or `aligned`, whose rows are the items of a list.
+    in_system: bool,
 }
 
 impl Lexer {
@@ -138,19 +142,36 @@ impl Lexer {
             ')' | ']' | '⦄' | '⟩' => self.brackets = self.brackets.saturating_sub(1),
             _ => {}
         }
-        // `^\circ` and `^{\circ}` are the degree sign alone.
-        if c == '°' && self.tokens.last() == Some(&Token::Mark('^')) {
+        // `^\circ` and `^{\circ}` are the degree sign alone, and a prime is likewise raised already.
+        if matches!(c, '°' | '\'') && self.tokens.last() == Some(&Token::Mark('^')) {
             self.tokens.pop();
         }
         if c == '}' && self.tokens.ends_with(&[Token::Mark('^'), Token::Mark('{'), Token::Mark('°')]) {
             self.tokens.truncate(self.tokens.len() - 3);
             return self.mark('°');
         }
+        if c == '}' && self.close_script() {
+            return;
+        }
         if c == '}' && self.tokens.last() == Some(&Token::Mark('{')) && !self.awaits_argument() {
             self.tokens.pop();
             return;
         }
         self.tokens.push(Token::Mark(c));
+    }
+
+    /// Lowers a finished `^{\prime\prime}` to its primes, and drops the `^{th}` of an ordinal.
+    fn close_script(&mut self) -> bool {
+        let is_ordinal =
+            matches!(self.tokens.last(), Some(Token::Word(word)) if matches!(word.as_str(), "st" | "nd" | "rd" | "th"));
+        let primes = self.tokens.iter().rev().take_while(|token| **token == Token::Mark('\'')).count();
+        let start = self.tokens.len() - primes - usize::from(is_ordinal);
+        let is_script =
+            start < self.tokens.len() && self.tokens[..start].ends_with(&[Token::Mark('^'), Token::Mark('{')]);
+        if is_script {
+            self.tokens.drain(start - 2..start + usize::from(is_ordinal));
+        }
+        is_script
     }
 
     fn awaits_argument(&self) -> bool {
@@ -176,6 +197,7 @@ impl Lexer {
         match c {
             _ if c.is_whitespace() => {}
             '$' | '~' | '`' | '"' => {}
+            '&' if self.in_system && after.trim_start().starts_with('=') => {}
             '√' => self.tokens.push(Token::Function("sqrt")),
             '∛' => self.tokens.push(Token::Function("cbrt")),
             '或' => {
@@ -213,6 +235,12 @@ impl Lexer {
             self.tokens.push(Token::Word(lower + "m"));
             return after[2..].strip_prefix('.').unwrap_or(&after[2..]);
         }
+        // Some gold answers are Python: `np.sqrt(2)`.
+        if let ("np" | "numpy" | "math", Some(name)) = (letters, after.strip_prefix('.'))
+            && name.starts_with(|c: char| c.is_ascii_lowercase())
+        {
+            return name;
+        }
         let is_unit = || words::unit(&lower).is_some() && follows_number;
         let token = match function(letters) {
             Some("sec") if is_unit() && !after.trim_start().starts_with(|c: char| c.is_alphanumeric() || c == '(') => {
@@ -223,9 +251,10 @@ impl Lexer {
             None if matches!(&*lower, "inf" | "infinity" | "oo") => Token::Mark('∞'),
             None if letters == "U" && matches!(last, Some(Token::Mark(')' | ']'))) => Token::Mark('∪'),
             None if letters.len() == 1 => {
+                let is_si_symbol = "ACFHT".contains(letters) && matches!(last, Some(Token::Number(_)));
                 let upright_unit = prose
                     && letters != "n"
-                    && (words::unit(&lower).is_some() || letters == "K")
+                    && (words::unit(&lower).is_some() || letters == "K" || spaced && is_si_symbol)
                     && (follows_number || follows_word || last == Some(&Token::Symbol("pi".into())));
                 let speed = letters == "m" && spaced && follows_number && after.starts_with("/s");
                 if upright_unit || speed { Token::Word(lower) } else { Token::Symbol(letters.into()) }
@@ -245,109 +274,5 @@ impl Lexer {
         };
         self.tokens.push(token);
         after
-    }
-
-    fn command<'a>(&mut self, rest: &'a str, prose: bool) -> Result<&'a str> {
-        let (name, after) = split_while(rest, |c| c.is_ascii_alphabetic());
-        if name.is_empty() {
-            let c = rest.chars().next().unwrap_or(' ');
-            match c {
-                '{' => self.mark('⦃'),
-                '}' => self.mark('⦄'),
-                '\\' => self.mark('⏎'),
-                ',' | ';' | ':' | '!' | ' ' | '\n' | '(' | ')' | '[' | ']' => {}
-                _ => self.mark(c),
-            }
-            return Ok(rest.get(c.len_utf8()..).unwrap_or(""));
-        }
-        let group = || after.trim_start().strip_prefix('{').and_then(split_group);
-        let mark = match name {
-            "left" | "right" => return Ok(after.strip_prefix('.').unwrap_or(after)),
-            "big" | "Big" | "bigg" | "Bigg" | "bigl" | "bigr" | "Bigl" | "Bigr" | "middle" | "displaystyle"
-            | "textstyle" | "quad" | "qquad" | "rm" | "bf" | "limits" => return Ok(after),
-            "text" | "textbf" | "textit" | "textrm" | "textnormal" | "texttt" | "mbox" | "mathrm" | "operatorname"
-            | "mathbf" | "mathit" | "boldsymbol" | "bm" | "boxed" | "fbox" | "underline" => {
-                let Some((inner, after)) = group() else { return Ok(after) };
-                let upright = name.starts_with("text") || matches!(name, "mbox" | "mathrm");
-                let script = matches!(self.tokens.last(), Some(Token::Mark('^' | '_')));
-                self.spaced = true;
-                if script {
-                    self.run(&format!("{{{inner}}}"), upright)?;
-                } else {
-                    self.run(inner, upright || prose)?;
-                }
-                return Ok(after);
-            }
-            "hat" | "bar" | "dot" | "ddot" | "tilde" if let Some((inner, after)) = group() => {
-                self.tokens.push(Token::Symbol(format!("{name} {}", inner.trim())));
-                return Ok(after);
-            }
-            "mathbb" | "begin" | "end" | "hspace" => {
-                let (inner, after) = group().ok_or(Fault::Syntax)?;
-                match (name, inner) {
-                    ("hspace", _) => {}
-                    ("mathbb", "R") => self.mark('ℝ'),
-                    ("mathbb", "N" | "Z" | "Q" | "C") => self.tokens.push(Token::Symbol(inner.into())),
-                    ("begin", "pmatrix" | "bmatrix" | "matrix" | "smallmatrix") => self.mark('⟦'),
-                    ("end", "pmatrix" | "bmatrix" | "matrix" | "smallmatrix" | "array") => self.mark('⟧'),
-                    ("begin", "array") => {
-                        self.mark('⟦');
-                        return Ok(after.trim_start().strip_prefix('{').and_then(split_group).ok_or(Fault::Syntax)?.1);
-                    }
-                    _ => self.tokens.push(Token::Unknown(format!("{name}:{inner}"))),
-                }
-                return Ok(after);
-            }
-            "times" | "cdot" | "ast" => '*',
-            "div" => '/',
-            "pm" => '±',
-            "mp" => '∓',
-            "le" | "leq" | "leqslant" => '≤',
-            "ge" | "geq" | "geqslant" => '≥',
-            "lt" => '<',
-            "gt" => '>',
-            "ne" | "neq" => '≠',
-            "approx" => '≈',
-            "in" => '∈',
-            "cup" => '∪',
-            "setminus" | "backslash" => '∖',
-            "infty" => '∞',
-            "emptyset" | "varnothing" => '∅',
-            "circ" | "degree" => '°',
-            "angle" => '∠',
-            "mid" | "vert" | "lvert" | "rvert" => '|',
-            "colon" => ':',
-            "lbrace" => '⦃',
-            "rbrace" => '⦄',
-            "langle" => '⟨',
-            "rangle" => '⟩',
-            "lfloor" => '⌊',
-            "rfloor" => '⌋',
-            "lceil" => '⌈',
-            "rceil" => '⌉',
-            "choose" => '⌸',
-            "over" => '⌹',
-            "dots" | "ldots" | "cdots" => '…',
-            _ => {
-                self.tokens.push(named(name));
-                return Ok(after);
-            }
-        };
-        self.mark(mark);
-        Ok(after)
-    }
-}
-
-fn named(command: &str) -> Token {
-    let name = match command {
-        "dfrac" | "tfrac" | "cfrac" => "frac",
-        "dbinom" | "tbinom" => "binom",
-        _ => command.strip_prefix("var").unwrap_or(command),
-    };
-    match function(name) {
-        Some(name) => Token::Function(name),
-        None if GREEK.iter().any(|(letter, _)| *letter == name) => Token::Symbol(name.into()),
-        None if name == "lor" || name == "vee" => Token::Word("or".into()),
-        None => Token::Unknown(command.into()),
     }
 }

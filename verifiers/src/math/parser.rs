@@ -144,7 +144,7 @@ impl Parser {
     fn unit_tail(&mut self, unit: &mut Vec<String>) -> Result<()> {
         loop {
             match self.take("^/*") {
-                Some('^') => unit.push(format!("^{}", self.script()?)),
+                Some('^') => unit.push(format!("^{}", self.script()?.parse::<i8>().map_err(|_| Fault::Syntax)?)),
                 Some(mark) => {
                     unit.extend((mark == '/').then(|| "/".to_owned()));
                     match self.rest.pop() {

@@ -1,7 +1,10 @@
 //! Cuts a reply into words, formulas, punctuation and marked answers, in one pass.
 
 use super::AnswerFormat;
-use super::lexer::{function, split_group, split_while};
+use super::lexer::{split_group, split_while};
+use super::span::{
+    OPERATORS, formula_length, has_box, is_box, is_math_word, is_spaced_sign, letters, opens_math, starts_math,
+};
 use super::words;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,9 +20,19 @@ pub(super) enum Kind {
     Marked(AnswerFormat),
 }
 
+/// How much weight the writer gives a piece.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Stress {
+    /// In a remark in brackets.
+    Aside,
+    Plain,
+    Bold,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Piece<'a> {
     pub kind: Kind,
+    pub stress: Stress,
     pub text: &'a str,
 }
 
@@ -38,153 +51,27 @@ pub(super) struct Prose<'a> {
     pub cut_off: bool,
     /// Closing delimiters known not to lie ahead, which keeps the pass linear.
     absent: Vec<&'static str>,
-}
-
-const OPERATORS: &str = "+-*/^_=<>±∓×÷·⋅−–≤≥≠≈∈∪&⁄→";
-
-fn is_box(text: &str) -> Option<&str> {
-    text.strip_prefix("\\boxed").or_else(|| text.strip_prefix("\\fbox"))
-}
-
-fn has_box(text: &str) -> bool {
-    text.contains("\\boxed") || text.contains("\\fbox")
-}
-
-fn letters(text: &str) -> (&str, &str) {
-    text.split_at(text.bytes().position(|byte| !byte.is_ascii_alphabetic()).unwrap_or(text.len()))
-}
-
-fn starts_digit(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_digit())
-}
-
-/// Names that are not also English words.
-fn is_math_word(word: &str) -> bool {
-    matches!(word, "pi" | "infinity" | "sqrt" | "cbrt" | "ln" | "exp" | "sin" | "cos" | "tan" | "cot" | "csc")
-        || matches!(word, "arcsin" | "arccos" | "arctan" | "sinh" | "cosh" | "tanh")
-}
-
-/// Whether an operator comes next, which makes a `!` a factorial rather than an exclamation.
-fn continues_formula(text: &str) -> bool {
-    let next = text.trim_start_matches(' ');
-    next.starts_with(|c| OPERATORS.contains(c) || c == '\\') && !next.starts_with(['<', '*']) || next.starts_with("* ")
-}
-
-/// Whether a formula can start here, other than with a letter.
-fn starts_math(text: &str) -> bool {
-    let mut chars = text.chars();
-    match chars.next() {
-        Some('.') => starts_digit(chars.as_str()),
-        Some('\\') => chars.next().is_some_and(|c| c.is_ascii_alphabetic() || c == '{' || c == '$'),
-        Some(c @ ('(' | '[' | '{' | '|' | '$' | '-' | '−' | '–' | '+')) => {
-            let rest = chars.as_str();
-            let word = letters(rest).0;
-            c != '$' && (word.len() == 1 || is_math_word(word) || rest.starts_with(['(', '-', '−', '$']))
-                || !rest.starts_with(['(', '[', '{', '|', '$', '-', '−', '–', '+']) && starts_math(rest)
-        }
-        Some(c) => c.is_numeric() || "√∛π∞±∅⌊⌈⟨€£".contains(c),
-        None => false,
-    }
-}
-
-/// Whether a `$` that is followed by `inner`, another `$` and `after` opens a formula rather than a price.
-fn opens_math(inner: &str, after: &str) -> bool {
-    let price = inner.trim_start().starts_with(|c: char| c.is_ascii_digit() || c == '<' || c == '.');
-    let wordy = || inner.split(' ').skip(1).any(|word| letters(word).0.len() > 1 && words::is_word(letters(word).0));
-    let second_price = starts_digit(after) || after.starts_with("<<") || inner.ends_with(' ') && starts_digit(inner);
-    !(inner.contains("\n\n") || price && second_price && !has_box(inner) || !inner.contains('\\') && wordy())
+    /// How many bytes are left where the last box starts, once that has been asked.
+    last_box: Option<usize>,
+    is_bold: bool,
+    is_aside: bool,
 }
 
 /// `#### Step 1` and `#### 2. Add them` are Markdown headings when more text follows.
 fn is_heading(line: &str, after: &str) -> bool {
-    let line = line.trim_start_matches(['*', ' ']);
+    let is_ornament = |c: char| matches!(c, '*' | ' ' | '\u{2600}'..='\u{27bf}' | '\u{fe0f}' | '\u{1f300}'..);
+    let line = line.trim_start_matches(is_ornament);
     let title = split_while(line, |c| c.is_ascii_digit()).1.strip_prefix(['.', ')', ':']).unwrap_or(line);
     let word = letters(title.trim_start_matches(['*', ' '])).0;
     word.len() > 1 && !is_math_word(word) && !after.trim_start().is_empty()
 }
 
-/// The length of the undelimited formula at the start of `text`. It crosses a space only beside an operator.
-fn formula_length(text: &str) -> usize {
-    let (mut rest, mut depth, mut expects) = (text, 0_usize, true);
-    let (mut end, mut is_decimal) = (0, false);
-    while let Some(c) = rest.chars().next() {
-        let after = &rest[c.len_utf8()..];
-        let command = if c == '\\' { letters(after).0 } else { "" };
-        rest = match c {
-            '\n' => break,
-            ' ' => {
-                let next = after.trim_start_matches(' ');
-                let (word, beyond) = letters(next);
-                let times = matches!(word, "x" | "X") && starts_math(beyond.trim_start());
-                let operator = next.starts_with(|c| OPERATORS.contains(c)) && !next.starts_with("**");
-                let factor = next.starts_with(['\\', '√', 'π', '%', '°', '½']) || is_math_word(word);
-                let fraction = starts_digit(next) && split_while(next, |c| c.is_ascii_digit()).1.starts_with('/');
-                let operand = word.len() == 1 || is_math_word(word) || word.is_empty();
-                if !((expects || depth > 0) && operand || times || operator || factor || fraction) {
-                    break;
-                }
-                (rest, expects) = (if times { beyond } else { next }, expects || times);
-                continue;
-            }
-            // A calculator note, as in `2 * 9 = <<2*9=18>>18`.
-            '<' if after.starts_with('<') => match after.bytes().take(120).position(|byte| byte == b'>') {
-                Some(at) => {
-                    rest = after[at..].trim_start_matches('>');
-                    continue;
-                }
-                None => break,
-            },
-            '<' if after.starts_with(['/', '|']) || letters(after).0.len() > 2 => break,
-            '*' if after.starts_with('*') => match expects {
-                true => &after[1..],
-                false if starts_digit(&after[1..]) || after[1..].starts_with('(') => &after[1..],
-                false => break,
-            },
-            '\\' if is_box(rest).is_some() || after.starts_with(['(', ')', '[', ']', '\\']) => break,
-            '\\' if command.starts_with("text") || matches!(command, "mbox" | "quad" | "qquad" | "end") => break,
-            '\\' if command.is_empty() => after.get(1..).unwrap_or(after),
-            '\\' => &after[command.len()..],
-            '(' | '[' | '{' => {
-                depth += 1;
-                after
-            }
-            ')' | ']' | '}' if depth == 0 => break,
-            ')' | ']' | '}' => {
-                depth -= 1;
-                after
-            }
-            ',' | ';' if depth > 0 => after,
-            ',' if after.starts_with("\\!") => after[2..].trim_start_matches(' '),
-            '.' | ',' | ':' if starts_digit(after) || c == '.' && after.starts_with("\\overline") => {
-                is_decimal |= c == '.';
-                after
-            }
-            '.' if after.starts_with("..") && is_decimal => &after[2..],
-            '$' if expects => after,
-            // As in "a 5-year plan" and "$5/day".
-            '-' | '/' if !expects && letters(after).0.len() > 2 && !is_math_word(letters(after).0) => break,
-            _ if c.is_ascii_alphabetic() => {
-                let (word, beyond) = letters(rest);
-                let is_word = word.len() > 2 && words::is_word(word) || matches!(word, "st" | "nd" | "rd" | "th");
-                if is_word && !is_math_word(word) && !beyond.starts_with('(') {
-                    break;
-                }
-                beyond
-            }
-            '!' if depth > 0 || starts_math(after) || continues_formula(after) => after,
-            _ if c.is_numeric() || OPERATORS.contains(c) || "%°|√∛π∞∅⌊⌋⌈⌉⟨⟩€£θαβ⁻ⁿ".contains(c) => {
-                after
-            }
-            _ => break,
-        };
-        expects = match c {
-            '\\' => !matches!(command, "pi" | "circ" | "infty" | "") || after.starts_with(['$', '{']),
-            _ if c.is_ascii_alphabetic() => function(letters(text[end..].trim_start()).0).is_some(),
-            _ => OPERATORS.contains(c) || "([{,$√€£".contains(c),
-        };
-        end = text.len() - rest.len();
-    }
-    end
+/// With nothing in it, or only `?`, `...` or "your answer", a mark repeats an instruction.
+fn is_placeholder(inner: &str) -> bool {
+    let is_filler = |byte: u8| byte.is_ascii_whitespace() || byte.is_ascii_punctuation() && !b"{<>=".contains(&byte);
+    let words = inner.trim().trim_start_matches("\\text{").trim_end_matches('}');
+    inner.bytes().all(is_filler)
+        || ["answer", "your answer", "final answer", "answer here"].iter().any(|it| it.eq_ignore_ascii_case(words))
 }
 
 impl<'a> Prose<'a> {
@@ -195,7 +82,15 @@ impl<'a> Prose<'a> {
     }
 
     fn push(&mut self, kind: Kind, text: &'a str) {
-        self.pieces.push(Piece { kind, text });
+        self.is_aside |= kind == Kind::Math && text.starts_with('(') && !text.contains([')', ']']);
+        let stress = match (self.is_aside, self.is_bold) {
+            (true, _) => Stress::Aside,
+            (_, true) => Stress::Bold,
+            _ => Stress::Plain,
+        };
+        self.pieces.push(Piece { kind, stress, text });
+        self.is_aside &= kind != Kind::Stop;
+        self.is_bold &= text != "\n";
     }
 
     /// `inside` is set within a delimited formula that holds a box.
@@ -211,12 +106,13 @@ impl<'a> Prose<'a> {
                 '#' if !inside => self.hashes(rest),
                 '<' => self.tag(rest),
                 '^' => self.exponent(rest),
+                '*' => after.strip_prefix('*').inspect(|_| self.is_bold = !self.is_bold),
                 _ if c.is_ascii_alphabetic() => self.take_word(rest, before),
                 _ => None,
             };
             rest = if let Some(after) = special {
                 after
-            } else if (c.is_ascii_alphabetic() || starts_math(rest))
+            } else if (c.is_ascii_alphabetic() || starts_math(rest) || is_spaced_sign(before, rest))
                 && let length @ 1.. = formula_length(rest)
             {
                 self.push(Kind::Math, &rest[..length]);
@@ -226,6 +122,7 @@ impl<'a> Prose<'a> {
                     '.' | '!' | '?' | '\n' | '。' => self.push(Kind::Stop, head),
                     ',' | ';' | '，' | '、' => self.push(Kind::Comma, head),
                     ':' | '：' => self.push(Kind::Colon, head),
+                    '(' | ')' => self.is_aside = c == '(',
                     '*' if after.starts_with(' ') && before.ends_with(' ') && !before.ends_with("  ") => {
                         self.push(Kind::Word, head)
                     }
@@ -339,7 +236,11 @@ impl<'a> Prose<'a> {
     fn hashes(&mut self, rest: &'a str) -> Option<&'a str> {
         let rest = rest.strip_prefix("####")?.trim_start_matches('#').trim_start();
         let (line, after) = split_while(rest, |c| c != '\n' && c != '#');
-        if is_heading(line, after) && !has_box(line) {
+        // Before a box, a line of several words is a title however it starts: `#### (a) Eggs`, `#### 1. $n = 1$`.
+        let last_box = || rest.rfind("\\boxed").map_or(usize::MAX, |at| rest.len() - at);
+        let is_title = line.trim().contains(|c: char| matches!(c, ' ' | '$') || !c.is_ascii())
+            && after.len() >= *self.last_box.get_or_insert_with(last_box);
+        if (is_title || is_heading(line, after)) && !has_box(line) {
             return Some(rest);
         }
         Some(if self.mark(AnswerFormat::Hashes, line) { after } else { rest })
@@ -369,11 +270,7 @@ impl<'a> Prose<'a> {
 
     /// Returns false when `inner` holds a box, which is then the answer and is yet to be scanned.
     fn mark(&mut self, format: AnswerFormat, inner: &'a str) -> bool {
-        // With nothing in it, or only `?` or `...`, it repeats an instruction.
-        if inner
-            .bytes()
-            .all(|byte| byte.is_ascii_whitespace() || byte.is_ascii_punctuation() && !b"{<>=".contains(&byte))
-        {
+        if is_placeholder(inner) {
             return true;
         }
         if !self.formats.contains(&format) {

@@ -106,7 +106,7 @@ impl Expr {
         }
     }
 
-    /// The name that the left side of `x = 5`, `f(x) = 2x` or `AB = 3` gives to the right side.
+    /// The name that the left side of `x = 5`, `f(x) = 2x`, `AB = 3` or `dy/dx = 2` gives to the right side.
     pub fn label(&self) -> Option<String> {
         let plain = |expr: &Self| match expr {
             Self::Symbol(name) => Some(name.clone()),
@@ -119,8 +119,29 @@ impl Expr {
         match self {
             Self::Symbol(name) | Self::Text(name) => Some(name.clone()),
             Self::Call("f", items) => applied("f", items),
+            // A length `|AB|` or an area `[ABC]`.
+            Self::Call("abs", points) | Self::Group('[', points, ']') => match &points[..] {
+                [points @ Self::Product(factors)] if factors.iter().all(|factor| matches!(factor, Self::Symbol(_))) => {
+                    points.label().filter(|name| name.is_ascii())
+                }
+                _ => None,
+            },
+            Self::Quotient(pair) => {
+                // A derivative, or a transfer function `Y(s)/U(s)`.
+                let part = |expr: &Self| match expr {
+                    Self::Product(factors)
+                        if let [Self::Symbol(d), Self::Symbol(name)] = &factors[..]
+                            && d == "d" =>
+                    {
+                        Some(format!("d{name}"))
+                    }
+                    _ => expr.label().filter(|name| name.ends_with("(s)")),
+                };
+                Some(format!("{}/{}", part(&pair[0])?, part(&pair[1])?))
+            }
             Self::Product(factors) => match &factors[..] {
                 [Self::Symbol(name), Self::Group('(', items, ')')] => applied(name, items),
+                [Self::Symbol(step), Self::Symbol(name)] if step == "Delta" => Some(format!("Δ{name}")),
                 _ => factors.iter().map(|point| plain(point).filter(|p| p.starts_with(char::is_uppercase))).collect(),
             },
             _ => None,

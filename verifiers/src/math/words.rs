@@ -43,10 +43,11 @@ const UNITS: [&[&str]; 38] = [
 ];
 
 #[rustfmt::skip]
-const NUMBERS: [&str; 21] = [
+const NUMBERS: [&str; 20] = [
     "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve",
-    "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen", "twenty",
+    "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen",
 ];
+const TENS: [&str; 8] = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"];
 
 /// After a number, these change its value, so they are never dropped as a unit.
 #[rustfmt::skip]
@@ -72,8 +73,14 @@ pub(super) fn unit(word: &str) -> Option<&'static str> {
     UNITS.iter().find(|names| names.contains(&singular(word))).map(|names| names[0])
 }
 
-pub(super) fn number(word: &str) -> Option<usize> {
-    NUMBERS.iter().position(|name| *name == word)
+/// A number below a hundred, in one word or two.
+pub(super) fn number(words: &str) -> Option<usize> {
+    let small = |word: &str| NUMBERS.iter().position(|name| *name == word);
+    let tens = |word: &str| TENS.iter().position(|name| *name == word).map(|at| 10 * (at + 2));
+    match words.split_once(' ') {
+        Some((first, second)) => Some(tens(first)? + small(second).filter(|ones| (1..10).contains(ones))?),
+        None => small(words).or_else(|| tens(words)),
+    }
 }
 
 pub(super) fn scale(word: &str) -> Option<i64> {
@@ -123,6 +130,6 @@ pub(super) fn signature(words: &[String]) -> Option<String> {
 pub(super) fn is_word(letters: &str) -> bool {
     let lower = letters.to_ascii_lowercase();
     let sorted = lower.as_bytes().is_sorted_by(|a, b| a < b);
-    matches!(&*lower, "or" | "to" | "if" | "no" | "not" | "for" | "is" | "of" | "any")
+    matches!(&*lower, "or" | "to" | "if" | "no" | "not" | "for" | "is" | "of" | "any" | "forty")
         || lower.len() >= 3 && !sorted && lower.contains(['a', 'e', 'i', 'o', 'u'])
 }

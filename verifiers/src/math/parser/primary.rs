@@ -135,11 +135,14 @@ impl Parser {
 
     fn group(&mut self, open: char) -> Result<Expr> {
         // `\{x | x > 2\}` is read as its condition.
-        let builder = open == '⦃'
-            && matches!((self.peek(0), self.peek(1)), (Some(Token::Symbol(_)), Some(Token::Mark('|' | ':'))));
-        if builder {
-            self.rest.truncate(self.rest.len() - 2);
-        }
+        let head = match self.rest[..] {
+            _ if open != '⦃' => 0,
+            [.., Token::Mark('|' | ':'), Token::Symbol(_)] => 2,
+            [.., Token::Mark('|' | ':'), Token::Mark('ℝ'), Token::Mark('∈'), Token::Symbol(_)] => 4,
+            _ => 0,
+        };
+        self.rest.truncate(self.rest.len() - head);
+        let builder = head > 0;
         let bars = std::mem::take(&mut self.bars);
         let (joiner, mut items) = self.list()?;
         if open == '{'

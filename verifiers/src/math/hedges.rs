@@ -1,0 +1,134 @@
+//! Finds what a reply says against its own answer: denials, bounds, alternatives and second thoughts.
+
+use std::ops::Range;
+
+use super::claims::{FILLERS, result_of};
+use super::prose::{Kind, Piece, Prose};
+use super::words;
+
+const ALTERNATIVES: [&str; 5] = ["or", "或", "vs", "versus", "unless"];
+const GUESSES: [&str; 8] = ["maybe", "perhaps", "possibly", "probably", "alternatively", "could", "might", "may"];
+const RETRACTIONS: [&str; 5] = ["actually", "wait", "otherwise", "correction", "also"];
+const DENIALS: [&str; 10] = ["not", "不", "t", "never", "cannot", "≠", "<", ">", "≤", "≥"];
+
+fn is_cue(piece: &Piece<'_>) -> bool {
+    piece.is(&ALTERNATIVES) || piece.is(&GUESSES)
+}
+
+impl Prose<'_> {
+    /// Whether the words around an answer deny it or change it: "not 8", "half of 8", "8 or more".
+    pub fn is_qualified(&self, range: &Range<usize>) -> bool {
+        let is_marked = matches!(self.kind(range.start), Some(Kind::Marked(_)));
+        let back = |steps: usize| range.start.wrapping_sub(steps);
+        let links =
+            self.pieces[..range.start].iter().rev().take(2).take_while(|p| p.is(&["be", "equal", "to", "=", "是"]));
+        let denied = self.is(back(1 + links.count()), if is_marked { &DENIALS[..6] } else { &DENIALS });
+        let widened = self.is(range.end, &["or"]) && self.is(range.end + 1, &["more", "less", "fewer", "so", "not"]);
+        let verdict = self.skip(range.end, |piece| piece.is(&["is", "was", "which"]) || piece.kind == Kind::Comma);
+        let withdrawn = verdict > range.end
+            && (self.is(verdict, &["wrong", "incorrect"])
+                || self.is(verdict, &["not"]) && self.is(verdict + 1, &["correct", "right"])
+                || self.is(verdict, &["not"]) && self.is(verdict + 2, &["answer"]));
+        if is_marked || denied || widened || withdrawn {
+            return denied || widened || withdrawn;
+        }
+        let bound = self.is(back(1), &["to"]) && self.is_math(back(2)) && self.result(range.start).is_none()
+            || self.is(back(1), &["than"])
+            || self.is(back(1), &["least", "most"]) && (range.start == 2 || self.is(back(3), &["is"]));
+        let is_offset = self.is(range.end + 1, &["than"]) && self.is_math(range.end + 2);
+        let has_fraction = self.is(range.end, &["and"]) && self.is(range.end + 2, &["half", "third", "quarter"]);
+        bound || is_offset || has_fraction || self.is_operand(range.start) || self.is_operation(range.end)
+    }
+
+    /// The value at `at`, if there is one: a formula, or a number in words.
+    fn value_at(&self, at: usize) -> Option<String> {
+        let leads_to_box = matches!(self.kind(at + 1), Some(Kind::Marked(_)));
+        let is_value = self.is_math(at) && !leads_to_box || words::number(&self.word(at)).is_some_and(|n| n != 1);
+        is_value.then(|| self.spell(at..at + 1))
+    }
+
+    /// Values offered as alternatives to the answer in `range`, just before or just after it.
+    pub fn rivals(&self, range: &Range<usize>, wordy: bool) -> Vec<String> {
+        let is_glue = |piece: &Piece| piece.kind != Kind::Math && !matches!(piece.kind, Kind::Word | Kind::Marked(_));
+        let is_lead = |piece: &Piece| is_glue(piece) || piece.is(&FILLERS) || is_cue(piece);
+        let is_noun = |piece: &Piece| piece.kind == Kind::Word && !is_cue(piece);
+        let mut rivals = Vec::new();
+
+        let lead = self.pieces[..range.start].iter().rev().take(12).take_while(|piece| is_lead(piece)).count();
+        let cue = range.start - lead;
+        if self.pieces[cue..range.start].iter().any(is_cue) {
+            let nouns = self.pieces[..cue].iter().rev().take(2).take_while(|piece| is_noun(piece)).count();
+            // In "half of 30, or 15" the 30 is not on offer.
+            let is_whole = |at: &usize| !self.is_operand(*at);
+            rivals.extend((cue.saturating_sub(nouns + 1)..cue).filter(is_whole).find_map(|at| self.value_at(at)));
+            rivals.extend((wordy && nouns > 0).then(|| self.word(cue - 1)));
+        }
+
+        let back = |steps: usize| range.start.wrapping_sub(steps);
+        if self.is(back(1), &["and"]) && self.is(back(3), &["between", "both"]) {
+            rivals.extend(self.value_at(back(2)));
+        }
+
+        let cue = self.skip(range.end, is_noun).min(range.end + 2);
+        let value = self.skip(cue, is_lead);
+        if self.pieces[cue..value].iter().any(is_cue) {
+            let same_sentence = self.sentence_end(cue) >= value;
+            rivals.extend(self.value_at(value).filter(|_| same_sentence || self.ends_statement(value)));
+            rivals.extend((wordy && same_sentence).then(|| self.word(value)));
+        }
+        let listed = self.skip(range.end, |piece| piece.kind == Kind::Comma || piece.is(&["and", "/"]));
+        if listed > range.end && self.kind(listed + 1) != Some(Kind::Word) {
+            rivals.extend(self.value_at(listed).filter(|_| !self.pieces[listed].text.contains('=')));
+        }
+        let line = self.skip(range.end, |piece| piece.kind == Kind::Stop);
+        rivals.extend(self.bare_number(line).filter(|_| line > range.end && !self.pieces[line].text.contains('=')));
+        rivals
+    }
+
+    /// A plain number, or a calculation's, that ends its sentence and does not number a list.
+    fn bare_number(&self, at: usize) -> Option<String> {
+        let text = self.pieces.get(at).filter(|piece| piece.kind == Kind::Math)?.text;
+        let next = self.pieces.get(at + 1);
+        let heads_line = at > 0 && self.pieces[at - 1].text == "\n" && self.kind(at + 2) == Some(Kind::Word);
+        let numbers_a_list = (text == "1" || heads_line) && next.is_some_and(|next| next.text == ".");
+        let is_plain =
+            result_of(text).unwrap_or(text).trim().bytes().all(|b| b.is_ascii_digit() || b"-.,/".contains(&b));
+        (is_plain && !numbers_a_list && next.is_none_or(|next| next.kind == Kind::Stop)).then(|| self.spell(at..at + 1))
+    }
+
+    fn ends_statement(&self, at: usize) -> bool {
+        let is_plain = self.pieces.get(at).is_none_or(|piece| result_of(piece.text).is_none());
+        is_plain && (self.sentence_end(at) <= at + 3 || self.is(at + 1, &["is", "instead"]))
+    }
+
+    /// Values that the text after `from` falls back on: "but it could be 9", "wait, it is 9".
+    pub fn second_thoughts(&self, from: usize) -> impl Iterator<Item = String> {
+        let is_lead = |piece: &Piece| {
+            matches!(piece.kind, Kind::Comma | Kind::Colon) || piece.is(&FILLERS) || piece.is(&RETRACTIONS)
+        };
+        (from..self.pieces.len()).filter_map(move |at| {
+            let starts_sentence = at > 0 && self.kind(at - 1) == Some(Kind::Stop);
+            let is_cue =
+                self.is(at, &RETRACTIONS) || self.is(at, &GUESSES) || starts_sentence && self.is(at, &["or", "no"]);
+            let corrects = self.is(at, &["value"]) && self.is(at.wrapping_sub(1), &["right", "correct"])
+                || self.is(at, &["answer"]) && self.is(at + 1, &["should"]);
+            let value = (is_cue || corrects).then(|| self.skip(at + 1, is_lead))?;
+            self.ends_statement(value).then(|| self.value_at(value))?
+        })
+    }
+
+    /// Every option letter that the reply names.
+    pub fn options(&self) -> impl Iterator<Item = String> {
+        let letters = self.pieces.iter().filter(|piece| piece.kind == Kind::Math).map(|piece| piece.text);
+        letters.filter(|text| matches!(text.trim_matches(['(', ')']), "A" | "B" | "C" | "D" | "E")).map(str::to_owned)
+    }
+
+    /// Values that earlier sentences give in the very words of the one that ends at `at`: "It is 7. It is 8."
+    pub fn repeats(&self, at: usize) -> impl Iterator<Item = String> {
+        let working = |at: usize| self.pieces[at].text.rsplit_once('=').map(|(working, _)| working.trim());
+        let lead = move |at: usize| self.pieces[self.sentence_start(at)..at].iter().map(|piece| piece.text);
+        let alike =
+            move |other: &usize| self.is_math(*other) && working(*other) == working(at) && lead(*other).eq(lead(at));
+        (0..self.sentence_start(at)).filter(alike).filter_map(|other| self.bare_number(other))
+    }
+}

@@ -1,0 +1,192 @@
+//! The tokens that LaTeX commands and environments stand for.
+
+use super::{GREEK, Lexer, Token, function, split_group, split_while};
+use crate::math::limits::{Fault, Result};
+
+impl Lexer {
+    fn open_system(&mut self) {
+        self.tokens.pop_if(|token| *token == Token::Mark('⦃'));
+        self.in_system = true;
+    }
+
+    /// Takes the spacing that may follow `\\`, as in `\\[4pt]`.
+    fn end_row<'a>(&mut self, rest: &'a str) -> &'a str {
+        let spacing = rest.strip_prefix('[').and_then(|rest| rest.split_once(']'));
+        let is_length = |text: &str| ["pt", "em", "ex", "mm"].iter().any(|unit| text.ends_with(unit));
+        let rest = spacing.filter(|(length, _)| is_length(length)).map_or(rest, |(_, after)| after);
+        if !self.in_system {
+            self.mark('⏎');
+        } else if self.tokens.last() != Some(&Token::Mark(',')) && !rest.trim_start().starts_with("\\end") {
+            self.mark(',');
+        }
+        rest
+    }
+
+    pub(super) fn command<'a>(&mut self, rest: &'a str, prose: bool) -> Result<&'a str> {
+        let (name, after) = split_while(rest, |c| c.is_ascii_alphabetic());
+        let follows_number = matches!(self.tokens.last(), Some(Token::Number(_) | Token::Mark('}')));
+        // Only a space that is spelled out tells the unit from a variable.
+        if follows_number && rest.strip_prefix([',', ';', ' ']).is_some_and(|unit| unit.trim() == "\\Omega") {
+            self.tokens.push(Token::Word("ohm".into()));
+            return Ok("");
+        }
+        if name.is_empty() {
+            let c = rest.chars().next().unwrap_or(' ');
+            match c {
+                '{' => self.mark('⦃'),
+                '}' => self.mark('⦄'),
+                '\\' => return Ok(self.end_row(&rest[1..])),
+                ',' | ';' | ':' | '!' | ' ' | '\n' | '(' | ')' | '[' | ']' => {}
+                _ => self.mark(c),
+            }
+            return Ok(rest.get(c.len_utf8()..).unwrap_or(""));
+        }
+        let group = || after.trim_start().strip_prefix('{').and_then(split_group);
+        let mark = match name {
+            "quad" | "qquad" if follows_number && starts_assignment(after) => ',',
+            "color" | "textcolor" => return Ok(group().ok_or(Fault::Syntax)?.1),
+            "AA" => {
+                self.tokens.push(Token::Word("å".into()));
+                return Ok(after);
+            }
+            "overline"
+                if group()
+                    .is_some_and(|(points, _)| points.len() == 2 && points.bytes().all(|b| b.is_ascii_uppercase())) =>
+            {
+                return Ok(after);
+            }
+            "mu" if follows_number && let Some((unit, after)) = upright(after) => {
+                self.tokens.push(Token::Word(format!("micro{}", unit.trim_matches([' ', '~']))));
+                return Ok(after);
+            }
+            "max" | "min" if after.trim_start().starts_with('=') => {
+                self.tokens.push(Token::Word(name.into()));
+                return Ok(after);
+            }
+            "left" | "right" => return Ok(after.strip_prefix('.').unwrap_or(after)),
+            "big" | "Big" | "bigg" | "Bigg" | "bigl" | "bigr" | "Bigl" | "Bigr" | "middle" | "displaystyle"
+            | "textstyle" | "quad" | "qquad" | "rm" | "bf" | "limits" | "small" | "large" | "Large" | "LARGE"
+            | "huge" | "Huge" => return Ok(after),
+            "text" | "textbf" | "textit" | "textrm" | "textnormal" | "texttt" | "mbox" | "mathrm" | "operatorname"
+            | "mathbf" | "mathit" | "mathsf" | "mathtt" | "textsf" | "boldsymbol" | "bm" | "boxed" | "fbox"
+            | "underline" => {
+                let Some((inner, after)) = group() else { return Ok(after) };
+                let upright = name.starts_with("text") || matches!(name, "mbox" | "mathrm");
+                let script = matches!(self.tokens.last(), Some(Token::Mark('^' | '_')));
+                self.spaced = true;
+                if script {
+                    self.run(&format!("{{{inner}}}"), upright)?;
+                } else if upright && follows_number && is_bracketed_unit(inner) {
+                    self.run(&inner.replace(['(', ')'], " "), true)?;
+                } else {
+                    self.run(inner, upright || prose)?;
+                }
+                return Ok(after);
+            }
+            "hat" | "bar" | "dot" | "ddot" | "tilde" if let Some((inner, after)) = group() => {
+                self.tokens.push(Token::Symbol(format!("{name} {}", inner.trim())));
+                return Ok(after);
+            }
+            "vec" | "overrightarrow"
+                if let Some((inner, after)) = group().or(after.trim_start().split_at_checked(1)) =>
+            {
+                self.tokens.push(Token::Symbol(format!("vec {}", inner.trim())));
+                return Ok(after);
+            }
+            "mathbb" | "begin" | "end" | "hspace" => {
+                let (inner, after) = group().ok_or(Fault::Syntax)?;
+                match (name, inner) {
+                    ("hspace", _) => {}
+                    ("end", _) if self.in_system => self.in_system = false,
+                    ("begin", "cases" | "aligned") => self.open_system(),
+                    ("mathbb", "R") => self.mark('ℝ'),
+                    ("mathbb", "N" | "Z" | "Q" | "C") => self.tokens.push(Token::Symbol(inner.into())),
+                    ("begin", "pmatrix" | "bmatrix" | "matrix" | "smallmatrix") => self.mark('⟦'),
+                    ("end", "pmatrix" | "bmatrix" | "matrix" | "smallmatrix" | "array") => self.mark('⟧'),
+                    ("begin", "array") => {
+                        if self.tokens.last() == Some(&Token::Mark('⦃')) {
+                            self.open_system()
+                        } else {
+                            self.mark('⟦')
+                        }
+                        return Ok(after.trim_start().strip_prefix('{').and_then(split_group).ok_or(Fault::Syntax)?.1);
+                    }
+                    _ => self.tokens.push(Token::Unknown(format!("{name}:{inner}"))),
+                }
+                return Ok(after);
+            }
+            "times" | "cdot" | "ast" => '*',
+            "div" => '/',
+            "pm" => '±',
+            "mp" => '∓',
+            "le" | "leq" | "leqslant" => '≤',
+            "ge" | "geq" | "geqslant" => '≥',
+            "lt" => '<',
+            "gt" => '>',
+            "ne" | "neq" => '≠',
+            "approx" => '≈',
+            "in" => '∈',
+            "cup" => '∪',
+            "setminus" | "backslash" => '∖',
+            "infty" => '∞',
+            "emptyset" | "varnothing" => '∅',
+            "circ" | "degree" => '°',
+            "prime" => '\'',
+            "angle" => {
+                // `m\angle A` is the angle's measure.
+                self.tokens.pop_if(|token| matches!(token, Token::Symbol(name) if name == "m"));
+                '∠'
+            }
+            "mid" | "vert" | "lvert" | "rvert" => '|',
+            "colon" => ':',
+            "lbrace" => '⦃',
+            "rbrace" => '⦄',
+            "langle" => '⟨',
+            "rangle" => '⟩',
+            "lfloor" => '⌊',
+            "rfloor" => '⌋',
+            "lceil" => '⌈',
+            "rceil" => '⌉',
+            "choose" => '⌸',
+            "over" => '⌹',
+            "dots" | "ldots" | "cdots" => '…',
+            _ => {
+                self.tokens.push(named(name));
+                return Ok(after);
+            }
+        };
+        self.mark(mark);
+        Ok(after)
+    }
+}
+
+/// What a `\text` or `\mathrm` at the start of `text` holds, and the text after it.
+fn upright(text: &str) -> Option<(&str, &str)> {
+    ["\\text{", "\\mathrm{"].iter().find_map(|command| text.trim_start().strip_prefix(command)).and_then(split_group)
+}
+
+/// As in `(units)` and `J/(mol K)`, but not `(C)` or `(or 9)`.
+fn is_bracketed_unit(text: &str) -> bool {
+    text.contains('(')
+        && !text.contains(|c: char| c.is_ascii_digit())
+        && text.split(|c: char| !c.is_ascii_alphabetic()).any(|word| word.len() > 1)
+}
+
+fn starts_assignment(text: &str) -> bool {
+    let rest = text.trim_start().strip_prefix(|c: char| c.is_ascii_alphabetic());
+    rest.is_some_and(|rest| rest.trim_start().starts_with('='))
+}
+
+fn named(command: &str) -> Token {
+    let name = match command {
+        "dfrac" | "tfrac" | "cfrac" => "frac",
+        "dbinom" | "tbinom" => "binom",
+        _ => command.strip_prefix("var").unwrap_or(command),
+    };
+    match function(name) {
+        Some(name) => Token::Function(name),
+        None if GREEK.iter().any(|(letter, _)| *letter == name) => Token::Symbol(name.into()),
+        None if name == "lor" || name == "vee" => Token::Word("or".into()),
+        None => Token::Unknown(command.into()),
+    }
+}
