@@ -43,7 +43,7 @@ impl Domain for Math {
             Value::Object(_) => {
                 Err("the answer is an object; point inside it, as in columns = { answer = \"answer.value\" }".into())
             }
-            Value::String(text) => check_cell(text.trim(), row.notation),
+            Value::String(text) => check_cell(text, row.notation),
             _ => Ok(()),
         }
     }
@@ -79,7 +79,12 @@ impl Domain for Math {
 
 /// What an export leaves in a cell that would grade as some other answer than the one that was meant: where it can
 /// occur, its pattern, and the advice.
-const DAMAGE: [(Notation, &str, &str); 6] = [
+const DAMAGE: [(Notation, &str, &str); 7] = [
+    (
+        Notation::Verbatim,
+        r"[\x08\x0c][a-z]|\t(imes|ext\{|heta|frac)|\right",
+        "has lost a backslash to an escape such as \\f or \\t; write it twice in JSON, as in \"\\\\frac{1}{2}\"",
+    ),
     (
         Notation::Verbatim,
         r"^(#(N/A|VALUE!|DIV/0!|REF!|NAME\?|NUM!|NULL!)|NaN|nan|<NA>|[Nn]/[Aa]|NULL)$",
@@ -111,6 +116,8 @@ const DAMAGE: [(Notation, &str, &str); 6] = [
 fn check_cell(text: &str, notation: Notation) -> Result<(), String> {
     static PATTERNS: LazyLock<RegexSet> =
         LazyLock::new(|| RegexSet::new(DAMAGE.map(|(_, pattern, _)| pattern)).expect("the patterns are valid"));
+    // Not `trim`, which would take the form feed that `\frac` turns into.
+    let text = text.trim_end().trim_start_matches([' ', '\n', '\u{a0}']);
     match PATTERNS.matches(text).iter().map(|index| DAMAGE[index]).find(|(from, ..)| notation >= *from) {
         Some((_, _, advice)) => Err(format!("the answer {} {advice}", quote(text))),
         None => Ok(()),

@@ -119,6 +119,8 @@ fn a_bad_file_is_refused_with_its_row_and_cause() {
         ("a.csv", b"question,answer\nq,(7)\n".into(), "line 2", "negative"),
         ("a.csv", b"question,answer\nq,4-Jan\n".into(), "line 2", "into a date"),
         ("a.csv", b"question,answer\nq,1.23457E+11\n".into(), "line 2", "rounded"),
+        ("a.jsonl", br#"{"question": "q", "answer": "\frac{1}{2}"}"#.into(), "line 1", "lost a backslash"),
+        ("a.jsonl", br#"{"question": "q", "answer": "2 \times 3"}"#.into(), "line 1", "lost a backslash"),
         ("a.csv", b"question,answer\nq,#DIV/0!\n".into(), "line 2", "missing value"),
         ("a.csv", b"prompt,answer\n\"[{'role': 'user', 'content': 'q'}]\",1\n".into(), "line 2", "json.dumps"),
     ];
