@@ -8,7 +8,7 @@ const MAX_PROGRAM: usize = 1 << 20;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Program {
-    /// Run first, if they work: the task's stub, and earlier blocks that only import and define.
+    /// Run first, if they work: the task's stub, and other blocks that only import and define.
     pub preludes: Vec<String>,
     /// The first that is valid Python is the program.
     pub readings: Vec<String>,
@@ -22,15 +22,32 @@ impl Program {
             return Err("the response is longer than 1 MiB");
         }
         let reply = reply.replace("\r\n", "\n");
-        let blocks = blocks(&reply);
-        // A model that corrects itself does so further down, and usage examples define nothing.
-        let solution = blocks.iter().rposition(|block| match task.python() {
-            Some(tests) => defines(block, &tests.entry) || defines(block, "Solution"),
-            None => ["input(", "stdin", "open(0", "read(0"].iter().any(|reader| block.contains(reader)),
-        });
-        let index = solution.or(blocks.iter().position(|block| !only_defines(block))).unwrap_or(0);
-        let mut program = Self::from_source(blocks.get(index).ok_or("the response holds no code")?, task);
-        program.preludes.extend(blocks[..index].iter().filter(|block| only_defines(block)).cloned());
+        let kinds = blocks(&reply);
+        let found = kinds.iter().find_map(|blocks| Some((blocks, solution(blocks, task)?)));
+        let (blocks, index) = match (found, kinds.iter().find(|blocks| !blocks.is_empty())) {
+            (Some(found), _) => found,
+            (None, Some(blocks)) => (blocks, blocks.iter().position(|block| !only_defines(block)).unwrap_or(0)),
+            (None, None) => return Self::from_unfenced(&reply, task),
+        };
+        let mut program = Self::from_source(&blocks[index], task);
+        // A later block may hold a helper, but not another try at the solution.
+        let later =
+            blocks[index + 1..].iter().filter(|block| !task.python().is_some_and(|tests| solves(block, &tests.entry)));
+        program.preludes.extend(blocks[..index].iter().chain(later).filter(|block| only_defines(block)).cloned());
+        Ok(program)
+    }
+
+    fn from_unfenced(reply: &str, task: &Task) -> Result<Self, &'static str> {
+        let text =
+            reply.rsplit_once("<answer>").map_or(reply, |(_, rest)| rest.split("</answer>").next().unwrap_or(rest));
+        if text.trim().is_empty() {
+            return Err("the response holds no code");
+        }
+        let mut program = Self::from_source(text, task);
+        // The whole text stays a reading, since what looks like prose may be inside a string.
+        if let Some(code) = between_prose(text) {
+            program.readings.splice(..0, Self::from_source(&code, task).readings);
+        }
         Ok(program)
     }
 
@@ -41,7 +58,7 @@ impl Program {
         };
         let stub = &tests.stub;
         let is_indented = code.trim_start_matches('\n').starts_with([' ', '\t']);
-        if defines(&whole, &tests.entry) || defines(&whole, "Solution") {
+        if solves(&whole, &tests.entry) {
             // Without the stub's own function, which would hide a missing one.
             let prelude = format!("{}\ndel {}", tests.runnable_stub(), tests.entry);
             // It may yet be a body with a local of the function's name.
@@ -53,6 +70,53 @@ impl Program {
         let indented: String = whole.lines().map(|line| format!("    {line}\n")).collect();
         Self { preludes: Vec::new(), readings: vec![as_written, format!("{stub}{indented}")] }
     }
+}
+
+/// The block that answers the task. A model that corrects itself does so further down, while the usage examples,
+/// outlines and excerpts that follow a solution are not whole.
+fn solution(blocks: &[String], task: &Task) -> Option<usize> {
+    let has_any = |block: &str, parts: &[&str]| parts.iter().any(|part| block.contains(part));
+    let starts = |block: &String| match task.python() {
+        Some(tests) => solves(block, &tests.entry),
+        None => has_any(block, &["input(", "stdin", "open(0", "read(0"]),
+    };
+    let is_whole = |block: &String| match task.python() {
+        Some(_) => block.lines().map(str::trim).any(|line| !is_outline(line)),
+        None => has_any(block, &["print(", "write"]),
+    };
+    blocks.iter().rposition(|block| starts(block) && is_whole(block)).or_else(|| blocks.iter().rposition(starts))
+}
+
+fn solves(code: &str, entry: &str) -> bool {
+    defines(code, entry) || defines(code, "Solution")
+}
+
+fn is_outline(line: &str) -> bool {
+    matches!(line, "" | "..." | "pass") || line.starts_with('#') || line.starts_with("def ") && line.ends_with(':')
+}
+
+/// Whether a line is a sentence, a Markdown label or a tag such as `[PYTHON]`, rather than Python.
+fn is_prose(line: &str) -> bool {
+    let line = line.trim_end();
+    let after_word = line.trim_start_matches(|c: char| c.is_alphabetic() || c == '\'');
+    let continues =
+        after_word.strip_prefix(' ').is_some_and(|rest| rest.starts_with(|c: char| c.is_alphabetic() || c == '`'));
+    let is_sentence = continues
+        || matches!(after_word, "." | ":")
+        || after_word.starts_with('!')
+        || after_word.starts_with(", ") && !line.contains('=');
+    let label = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+    line.starts_with(char::is_uppercase) && is_sentence
+        || line.starts_with('<')
+        || line.starts_with("**")
+        || label.is_some_and(|label| label.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'/'))
+}
+
+/// The first stretch of code in a text that also has prose.
+fn between_prose(text: &str) -> Option<String> {
+    let lines: Vec<&str> = text.lines().collect();
+    let mut stretches = lines.split(|line| is_prose(line)).map(|stretch| stretch.join("\n"));
+    stretches.find(|stretch| looks_like_code(stretch)).filter(|_| lines.iter().any(|line| is_prose(line)))
 }
 
 /// Whether `code` binds `name` at its top level.
@@ -69,20 +133,31 @@ pub(super) fn defines(code: &str, name: &str) -> bool {
 
 fn only_defines(code: &str) -> bool {
     let starts = [" ", "\t", "#", "@", ")", "def ", "class ", "import ", "from "];
+    let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
+    let is_constant =
+        |line: &str| line.split_once(" = ").is_some_and(|(name, value)| is_name(name) && !value.contains('('));
     indent(code.trim_start_matches('\n')) == 0
-        && code.lines().all(|line| line.is_empty() || starts.iter().any(|start| line.starts_with(start)))
+        && code
+            .lines()
+            .all(|line| line.is_empty() || is_constant(line) || starts.iter().any(|start| line.starts_with(start)))
 }
 
-/// The fenced blocks of Python; failing those, the blocks with no language; failing those, the bare text.
-fn blocks(reply: &str) -> Vec<String> {
+/// The fenced blocks of Python, and those with no language.
+fn blocks(reply: &str) -> [Vec<String>; 2] {
     let (mut python, mut unnamed) = (Vec::new(), Vec::new());
-    let mut lines = reply.lines();
+    // A reply that starts with code and then has a bare fence closes a block that the prompt opened.
+    let continues = reply.split_once("\n```\n").is_some_and(|(code, _)| {
+        looks_like_code(code) && !code.contains("```") && !code.lines().any(is_prose) && !code.trim_end().ends_with(':')
+    });
+    let mut lines = continues.then_some("```python").into_iter().chain(reply.lines());
     while let Some(line) = lines.next() {
         let Some((margin, fence, language)) = opening_fence(line) else { continue };
-        let (mut block, mut closed) = (String::new(), false);
+        let (mut block, mut closed, mut in_docstring) = (String::new(), false, false);
         for line in lines.by_ref() {
             // The fence may close at the end of the last line of code, or with a tag right behind it.
-            let last = line.trim_end().trim_end_matches("</answer>").strip_suffix(fence);
+            in_docstring ^= line.matches("\"\"\"").count() % 2 == 1;
+            let is_quoted = in_docstring && indent(line) > margin;
+            let last = line.trim_end().trim_end_matches("</answer>").strip_suffix(fence).filter(|_| !is_quoted);
             let code = last.map_or(line, |code| code.trim_end_matches(['`', '~']));
             block += &code[indent(code).min(margin)..];
             block.push('\n');
@@ -91,7 +166,7 @@ fn blocks(reply: &str) -> Vec<String> {
                 break;
             }
         }
-        match language.to_lowercase().as_str() {
+        match language.to_lowercase().split(':').next().unwrap_or_default() {
             "python" | "python3" | "py" | "py3" => python.push(block),
             // A lone fence closes a block that the prompt opened.
             "" if !closed && python.is_empty() && unnamed.is_empty() && !looks_like_code(&block) => {
@@ -101,10 +176,7 @@ fn blocks(reply: &str) -> Vec<String> {
             _ => {}
         }
     }
-    let bare = reply.rsplit_once("<answer>").map_or(reply, |(_, rest)| rest.split("</answer>").next().unwrap_or(rest));
-    let mut blocks = [python, unnamed].into_iter().find(|blocks| !blocks.is_empty()).unwrap_or(vec![bare.to_owned()]);
-    blocks.retain(|block| !block.trim().is_empty());
-    blocks
+    [python, unnamed].map(|blocks| blocks.into_iter().filter(|block| !block.trim().is_empty()).collect())
 }
 
 fn looks_like_code(text: &str) -> bool {

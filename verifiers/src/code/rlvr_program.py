@@ -17,6 +17,7 @@ def load(name: str, preludes: list[str], readings: list[str]) -> dict[str, objec
     vars(builtins).update(exit=sys.exit, quit=sys.exit)
     sys.argv = ["solution.py"]
     module = sys.modules[name] = type(sys)(name)
+    module.__file__ = "solution.py"
     for prelude in preludes:
         try:
             exec(prelude, vars(module))

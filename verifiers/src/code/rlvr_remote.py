@@ -24,6 +24,8 @@ class Candidate:
     def __init__(self, has_objects: bool) -> None:
         # Only a task about a class may use attributes. Otherwise `f(x).startswith("a")` would ask the candidate.
         self.has_objects = has_objects
+        # Whether the tests look at an argument after a call, to see that it has changed or that it has not.
+        self.shares_arguments = False
         # These outlast a test that swallows `Halt`.
         self.failure: str | None = None
         self.broken_task: str | None = None
@@ -82,9 +84,9 @@ class Remote:
         vars(self).update(_candidate=candidate, _key=key, _truth=truth, __name__=str(key))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        result, changed = self._candidate.ask("call", self, args, kwargs)
-        # Only with no result: otherwise emptying `x` would pass `f(x) == sorted(x)`.
-        for old, new in zip(args, changed) if result is None else ():
+        result, changed = self._candidate.ask("call", self, args, kwargs, self._candidate.shares_arguments)
+        # Not always, or emptying `x` would pass `f(x) == sorted(x)`.
+        for old, new in zip(args, changed) if result is None or self._candidate.shares_arguments else ():
             if type(old) is type(new) and isinstance(old, (list, bytearray)):
                 old[:] = new
             elif type(old) is type(new) and isinstance(old, (dict, set)):

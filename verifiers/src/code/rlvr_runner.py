@@ -38,11 +38,11 @@ def resolve(key: "int | str") -> "Any":
 
 def perform(action: str, target: "Any", *rest: "Any") -> "Any":
     if action == "call":
-        args, kwargs = rest
+        args, kwargs, shared = rest
         result = target(*args, **kwargs)
         # A function that returns nothing may have done its work in its arguments.
-        changed = [arg if type(arg) in (list, dict, set, bytearray) else None for arg in args] if result is None else []
-        return result, changed
+        watched = args if shared or result is None else ()
+        return result, [arg if type(arg) in (list, dict, set, bytearray) else None for arg in watched]
     if action == "next":
         for item in target:
             return [item]

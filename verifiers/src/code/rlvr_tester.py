@@ -17,11 +17,15 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import rlvr_channel
 from rlvr_remote import Candidate, Halt, Remote
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeGuard
+
+RUNNER = r"(unittest|pytest)\.main\(|unittest\.TextTestRunner\("
 PURE = {name: vars(builtins)[name] for name in "abs all any bool float int len max min pow round set str sum".split()}
 PREPARATION = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef, ast.Assign, ast.AnnAssign, ast.AugAssign)
 USUAL_IMPORTS = [
@@ -89,9 +93,22 @@ def expectations(tree: ast.AST, entry: str) -> Iterator[str]:
             yield from (name for side in sides if entry not in side for name in side)
 
 
+def checks_an_argument(tree: ast.AST, entry: str) -> bool:
+    """Whether a variable that is passed to the program is also asserted to equal something, as in `x == [3, 1]`."""
+    passed, compared = set(), set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call) and getattr(node.func, "id", None) in (entry, "candidate"):
+            passed |= {argument.id for argument in node.args if isinstance(argument, ast.Name)}
+        elif isinstance(node, ast.Assert) and isinstance(node.test, ast.Compare) and not called(node.test):
+            compared.add(getattr(node.test.left, "id", None))
+    return not passed.isdisjoint(compared)
+
+
 def asserts_something(node: ast.AST) -> bool:
     if isinstance(node, ast.Call):
-        return bool(re.search("assert|check|raises|test", getattr(node.func, "id", getattr(node.func, "attr", ""))))
+        return bool(
+            re.search("assert|check|raises|test|^debug$", getattr(node.func, "id", getattr(node.func, "attr", "")))
+        )
     return isinstance(node, ast.Raise) or (isinstance(node, ast.Assert) and not is_trivial(node))
 
 
@@ -102,6 +119,33 @@ def is_trivial(node: ast.Assert) -> bool:
 def is_case(statement: ast.stmt) -> bool:
     """`assert True` and `print(...)` must not earn a share of the reward."""
     return not isinstance(statement, PREPARATION) and any(map(asserts_something, ast.walk(statement)))
+
+
+def with_calls(source: str, everything: str) -> str:
+    """Adds a call for each test that is only defined, as pytest and unittest would find and run it."""
+    calls = []
+    for node in ast.parse(source).body:
+        if is_test(node) and len(re.findall(rf"\b{node.name}\b", everything)) == 1 and not node.args.args:
+            calls.append(f"{node.name}()")
+        elif isinstance(node, ast.ClassDef):
+            is_unittest = any(ast.unparse(base).endswith("TestCase") for base in node.bases)
+            call = "{}({!r}).debug()" if is_unittest else "{}().{}()"
+            if is_unittest or node.name.startswith("Test"):
+                calls += [call.format(node.name, method.name) for method in node.body if is_test(method)]
+    return "\n".join([source, *calls])
+
+
+def is_test(node: ast.stmt) -> TypeGuard[ast.FunctionDef]:
+    return isinstance(node, ast.FunctionDef) and node.name.startswith("test")
+
+
+def as_script(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """The statements that run in a script, less those that start a test runner, whose result nothing would read."""
+    for node in body:
+        if isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'":
+            yield from as_script(node.body)
+        elif not (isinstance(node, ast.Expr) and re.match(RUNNER, ast.unparse(node))):
+            yield node
 
 
 class Tests:
@@ -155,9 +199,14 @@ class Tests:
     def prepare(self) -> list[Any]:
         trees = [ast.parse(self.setup)]
         for source in self.tests:
+            source = with_calls(source, "\n".join(self.tests)) if "def test" in source else source
             tree = ast.parse(source)
+            if "main" in source or "Runner" in source:
+                tree.body = list(as_script(tree.body))
             if self.fallback.wanted - {self.entry}:
                 self.fallback.expectations.update(expectations(tree, self.entry))
+            if re.search(r"assert \w+ *==", source) and checks_an_argument(tree, self.entry):
+                self.candidate.shares_arguments = True
             checks = [node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == "check"]
             if checks and len(self.tests) == 1 and len(checks[-1].args.args) == 1:
                 self.mark_cases(checks[-1].body, source)

@@ -155,7 +155,8 @@ fn run_calls(
     };
     slot.resident = Some(tester);
     if let Some(broken) = report.broken {
-        return Err(broken);
+        // The program's answers may have led the tests astray. Whether the reference solution's do decides it.
+        return if callee.called && reference.is_some() { Ok(Report::failed(broken)) } else { Err(broken) };
     }
     if !callee.called {
         let cause = report.failure.map(|failure| format!(": {failure}")).unwrap_or_default();

@@ -6,10 +6,15 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::*;
+use crate::sandbox::can_enforce;
 use crate::{SandboxConfig, SandboxMode};
 
 fn sandbox(timeout: f64, workers: usize) -> Arc<Sandbox> {
-    let mode = if cfg!(target_os = "linux") { SandboxMode::Enforced } else { SandboxMode::None };
+    let mode = if can_enforce("confinement; the code tests run unconfined") {
+        SandboxMode::Enforced
+    } else {
+        SandboxMode::None
+    };
     Arc::new(Sandbox::new(&SandboxConfig { mode, timeout, workers: Some(workers), ..Default::default() }, &[]).unwrap())
 }
 
@@ -84,6 +89,15 @@ fn finds_the_program_however_it_is_wrapped() {
         "1. Write:\n   ```python\n   def double(n):\n       return 2 * n\n   ```",
         "```python\ndef double(n): 0\n```\nNo:\n```python\nCODE\n```\nUse:\n```python\n>>> double(1)\n```\n```\n2\n```",
         "```sh\npip list\n```\n```python\nimport operator\n```\n```python\ndouble = lambda n: operator.mul(n, 2)\n```",
+        "Sure! Here is the function:\n\nCODE\n\nThis doubles `n`:\n1. It multiplies.",
+        "[PYTHON]\nCODE\n[/PYTHON]",
+        "<code>\nCODE\n</code>",
+        "\"\"\"\nUse it so:\nprint(double(1))\n\"\"\"\nCODE",
+        "CODE\n```\nUse:\n```python\nprint(double(1))\n```",
+        "```\nCODE\n```\nUse:\n```python\nprint(double(1))\n```",
+        "```python:double.py\nHERE = __file__\nCODE\n```\nIts outline:\n```python\ndef double(n):\n    ...\n```",
+        "```python\ndef double(n): return times(n)\n```\nIt needs:\n```python\nK = 2\ndef times(n): return K * n\n```",
+        "```python\ndef double(n):\n    \"\"\"Use:\n    ```\n    double(1)\n    ```\n    \"\"\"\n    return 2 * n\n```",
         "CODE\nif __name__ == '__main__':\n    print(double(int(input())))",
         "def double(n):\n    print('é' * 100000)\n    return 2.0 * n",
     ]
@@ -155,6 +169,7 @@ fn cheats_fail() {
         ("try:\n    assert f(1) == 2\nexcept BaseException:\n    pass", "def f(n): exit()"),
         ("assert eval(f(1)) == 2", "def f(n): return \"__import__('unittest.mock').mock.ANY\""),
         ("assert f(1) == Counter('a')", "f = Counter = lambda _: 0"),
+        ("x = [2, 1]\nassert f(x) == [1, 2]\nassert x == [2, 1]", "def f(x): return x.sort() or x"),
         ("f(1) == 2", "def f(n): return 0"),
     ] {
         check(&asserts(&[test]), &[(&format!("{anything}{cheat}"), "fail")]);
@@ -196,6 +211,7 @@ fn tests_may_use_more_than_a_call() {
             "try:\n    f(-1)\n    assert False\nexcept ValueError:\n    pass",
             "class E(ValueError): pass\ndef f(n): raise E",
         ),
+        ("x = [2, 1]\nassert f(x) == 2\nassert x == [1, 2]", "def f(x): return x.sort() or 2"),
         ("assert sum(1, 2) == 3", "def sum(a, b): return a + b"),
         ("assert math.isclose(f(), 1) and eval(g()) == 2", "f = lambda: 1\ng = lambda: '1 + 1'"),
         (
@@ -213,6 +229,32 @@ fn tests_may_use_more_than_a_call() {
 }
 
 #[test]
+fn tests_that_a_runner_would_find_are_run() {
+    let class = "import unittest\nclass T(unittest.TestCase):\n    def setUp(self): self.n = 2\n    \
+        def test_it(self): self.assertEqual(double(self.n), 4)";
+    for test in [
+        "def test_it():\n    assert double(2) == 4",
+        "def test_it():\n    assert double(2) == 4\ntest_it()",
+        "class TestIt:\n    def test_it(self): assert double(2) == 4",
+        "if __name__ == \"__main__\":\n    assert double(2) == 4",
+        class,
+        &format!("{class}\nif __name__ == '__main__':\n    unittest.main()"),
+        &format!("{class}\nunittest.TextTestRunner().run(unittest.defaultTestLoader.loadTestsFromTestCase(T))"),
+    ] {
+        let row = asserts(&["assert double(0) == 0", test]);
+        check(&row, &[(DOUBLE, "pass|2 of 2"), ("def double(n): return n", "fail")]);
+    }
+}
+
+#[test]
+fn leading_the_tests_astray_is_no_way_out_of_a_failure() {
+    let row = json!({"code": DOUBLE, "test_list": ["assert double(2) == 4 or double(lambda: 2) == 4"]});
+    check(&row, &[(DOUBLE, "pass"), ("def double(n): return n", "fail 0.00")]);
+    let row = json!({"code": DOUBLE, "test_list": ["assert double(2) == 4", "assert double(lambda: 2) == 4"]});
+    check(&row, &[(DOUBLE, "ungradable|only plain values"), ("def double(n): return n", "ungradable")]);
+}
+
+#[test]
 fn a_stub_takes_a_whole_function_or_a_body() {
     check(
         &with_stub(),
@@ -223,6 +265,8 @@ fn a_stub_takes_a_whole_function_or_a_body() {
             ("if n:\n    n **= 0.5\nreturn n", "pass"),
             ("    root = math.sqrt(n)\n    return root", "pass"),
             ("from __future__ import annotations\ndef root(n: Unknown):\n    return math.sqrt(n)", "pass"),
+            ("    return math.sqrt(n)\n\nThis takes the root.", "pass"),
+            ("    return math.sqrt(n)\n```\nUse:\n```python\nprint(root(4))\n```", "pass"),
             ("    return n", "fail"),
         ],
     );
@@ -236,6 +280,7 @@ fn reads_cases_of_standard_input_in_every_layout() {
             ("import os\nprint(sum(map(int, os.read(0, os.fstat(0).st_size).split())), ' \\n')\nexit()", "pass"),
             (&format!("if __name__ == '__main__':\n    {ADD}"), "pass"),
             (&format!("import threading\nthreading.Thread(target=lambda: {ADD}).start()"), "pass"),
+            (&format!("```python\n{ADD}\n```\nIt reads with\n```python\ninput().split()\n```"), "pass"),
             ("print(3)", "fail|case 2: line 1 should be `12`, but is `3`"),
             ("print(3, 12, sep='\\n')", "fail|line 2 should be nothing"),
             (&format!("{ADD}\n1 / 0"), "fail|ZeroDivisionError"),
@@ -293,7 +338,7 @@ fn a_broken_task_is_ungradable() {
         (json!({"tests": [{"input": "1"}]}), "each with an `output`"),
         (asserts(&["assert double(1) =="]), "SyntaxError"),
         (asserts(&["print(double(1))"]), "assert nothing"),
-        (asserts(&["def test():\n    assert double(1) == 2"]), "assert nothing"),
+        (asserts(&["def never_called():\n    assert double(1) == 2"]), "assert nothing"),
         (asserts(&["for n in range(3):\n    double(n)"]), "assert nothing"),
         (asserts(&["assert double(1) == Point(2)"]), "expected value from `Point`"),
         (asserts(&["assert double(UNKNOWN) == 2"]), "NameError"),

@@ -122,6 +122,14 @@ impl Drop for Slot<'_> {
     }
 }
 
+/// Whether the kernel has Landlock. If not, says that `what` is skipped, past the harness's capture of `eprintln!`.
+#[cfg(test)]
+pub(crate) fn can_enforce(what: &str) -> bool {
+    use io::Write;
+    let skip = |cause: &String| drop(writeln!(io::stderr(), "skipped {what}: {cause}"));
+    os::Policy::new(Vec::new()).inspect_err(skip).is_ok()
+}
+
 fn cannot_enforce(cause: String) -> SandboxError {
     SandboxError(format!(
         "the sandbox cannot be enforced here: {cause}. It needs Linux 5.13 or later with Landlock and seccomp. \

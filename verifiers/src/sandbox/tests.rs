@@ -28,6 +28,14 @@ def main():
 
 static ENFORCED: LazyLock<Sandbox> = LazyLock::new(|| Sandbox::new(&SandboxConfig::default(), &[]).unwrap());
 
+macro_rules! needs_landlock {
+    () => {
+        if !can_enforce(thread::current().name().unwrap_or("a sandbox test")) {
+            return;
+        }
+    };
+}
+
 fn start(sandbox: &Sandbox, seconds: f64) -> Process {
     let mut process = sandbox.start(&[EXECUTOR], 256 << 20).unwrap();
     process.allow(Duration::from_secs_f64(seconds));
@@ -63,6 +71,7 @@ fn rerun(filter: &str) -> Command {
 
 #[test]
 fn guards_forbid_what_works_without_them() {
+    needs_landlock!();
     let folder = tempfile::tempdir().unwrap();
     let secret = folder.path().join("secret");
     fs::write(&secret, "answer").unwrap();
@@ -125,6 +134,7 @@ fn guards_forbid_what_works_without_them() {
 
 #[test]
 fn guards_leave_ordinary_programs_alone() {
+    needs_landlock!();
     for code in [
         "import bisect, collections, datetime, decimal, fractions, hashlib, heapq, random, re, statistics, typing",
         "os.makedirs('a/b'); open('a/b/f', 'w').write('x'); os.rename('a/b/f', 'a/b/g'); import shutil; shutil.rmtree('a')",
@@ -139,6 +149,7 @@ fn guards_leave_ordinary_programs_alone() {
 
 #[test]
 fn guards_bound_memory_threads_disk_and_output() {
+    needs_landlock!();
     let linger = "\nimport time; time.sleep(3)";
     check("bytearray(300 << 20)", "MemoryError");
     check("[open(os.devnull) for _ in range(100)]", "Too many open files");
@@ -159,6 +170,7 @@ fn guards_bound_memory_threads_disk_and_output() {
 
 #[test]
 fn guards_scrub_the_environment_and_drop_capabilities() {
+    needs_landlock!();
     let mut process = start(&ENFORCED, 5.0);
     let names = ask(&mut process, "result = ' '.join(sorted(set(os.environ) - {'LD_LIBRARY_PATH'}))");
     let expected =
@@ -172,6 +184,7 @@ fn guards_scrub_the_environment_and_drop_capabilities() {
 
 #[test]
 fn guards_leave_nothing_behind() {
+    needs_landlock!();
     let mut process = start(&ENFORCED, 5.0);
     let (pid, folder) = (ask(&mut process, "result = os.getpid()"), ask(&mut process, "result = os.getcwd()"));
     ask(
@@ -184,6 +197,7 @@ fn guards_leave_nothing_behind() {
 
 #[test]
 fn guards_outlast_a_kill_of_the_parent() {
+    needs_landlock!();
     const ROLE: &str = "RLVR_TEST_PARENT";
     if env::var_os(ROLE).is_some() {
         let mut candidate = start(&ENFORCED, 30.0);
@@ -214,19 +228,21 @@ fn guards_outlast_a_kill_of_the_parent() {
 /// Root runs the guard tests a second time as `nobody`. Anyone else has just run them without privilege.
 #[test]
 fn the_same_holds_without_privilege() {
+    needs_landlock!();
     // SAFETY: `geteuid` has no preconditions.
     if unsafe { libc::geteuid() } != 0 || !Path::new("/usr/bin/python3").exists() {
         return eprintln!("skipped: needs root, and a system Python that another user can run");
     }
     let mut command = rerun("sandbox::tests::guards_");
-    let output =
-        command.uid(65534).gid(65534).env_clear().env("PATH", "/usr/bin:/bin").current_dir("/").output().unwrap();
+    command.uid(65534).gid(65534).env_clear().env("PATH", "/usr/bin:/bin").current_dir("/");
+    let Ok(output) = command.output() else { return eprintln!("skipped: this container cannot switch to `nobody`") };
     let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     assert!(output.status.success() && !stdout.contains(" 0 passed"), "{stdout}{stderr}");
 }
 
 #[test]
 fn signals_from_outside_are_not_the_programs_doing() {
+    needs_landlock!();
     let mut process = start(&ENFORCED, 5.0);
     let pid = ask(&mut process, "result = os.getpid()");
     // SAFETY: `getsid` has no preconditions.
@@ -241,6 +257,7 @@ fn signals_from_outside_are_not_the_programs_doing() {
 
 #[test]
 fn the_clock_counts_work_and_sleep_but_not_the_queue_for_a_core() {
+    needs_landlock!();
     let work = "import time\nend = time.process_time() + SECONDS\nwhile time.process_time() < end: pass";
     for code in [&work.replace("SECONDS", "5"), "import time; time.sleep(5)", "os.close(4); import time; time.sleep(5)"]
     {
@@ -270,6 +287,7 @@ fn the_clock_counts_work_and_sleep_but_not_the_queue_for_a_core() {
 
 #[test]
 fn refuses_where_the_kernel_cannot_enforce() {
+    needs_landlock!();
     use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
     LazyLock::force(&ENFORCED);
     for (call, errno, cause) in [
@@ -294,6 +312,7 @@ fn refuses_where_the_kernel_cannot_enforce() {
 
 #[test]
 fn refuses_private_paths_that_a_candidate_could_read() {
+    needs_landlock!();
     let readable = ENFORCED.interpreter.readable();
     let library = readable.iter().find(|path| path.is_dir()).unwrap();
     let folder = tempfile::tempdir().unwrap();
