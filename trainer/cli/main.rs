@@ -24,6 +24,8 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    // Nor may this one, while a step frees what the next will need again.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, -1);
     let cli = Cli::parse();
     output::start_logging();
     let Err(error) = cli.command.run() else { return ExitCode::SUCCESS };

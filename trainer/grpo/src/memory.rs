@@ -15,7 +15,7 @@ const LIVE_ROLLOUTS: u64 = 96;
 /// The default budget, as a share of the machine's or the container's memory.
 const DEFAULT_SHARE: f64 = 0.8;
 /// What the allocator holds beyond what is in use: a share of it, and bytes for each thread.
-const SLACK: f64 = 0.08;
+const SLACK: f64 = 0.2;
 const SLACK_PER_THREAD: u64 = 24 << 20;
 /// Only the tasks with the most text are tokenised to find the longest prompt.
 const LONGEST: usize = 8;

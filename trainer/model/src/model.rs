@@ -97,7 +97,10 @@ impl Loader<'_> {
             Precision::F32 => tensor.to_dtype(DType::F32)?,
             Precision::Bf16 => tensor.to_dtype(DType::BF16)?,
         };
-        self.parameters.push(Parameter { name, weight: self.ops.weight(tensor)?, trainable });
+        // The embedding is also looked up, and an output head is too deep to multiply by without blocking.
+        let is_factor = !trainable && tensor.rank() == 2 && name.starts_with("model.layers.");
+        let weight = if is_factor { self.ops.factor(tensor)? } else { self.ops.weight(tensor)? };
+        self.parameters.push(Parameter { name, weight, trainable });
         Ok(self.parameters.len() - 1)
     }
 

@@ -156,6 +156,10 @@ def score(function: Callable[..., Any], request: dict[str, Any], loop: asyncio.A
 
 def main() -> None:
     end_with_parent()
+    # A job scheduler signals every process, and this one's death would be recorded as a verdict. Unlike SIG_IGN, a
+    # handler does not pass to the programs that a reward starts.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
     path, name = rlvr_channel.receive_texts()
     # One loop for all calls, because clients that the file creates stay bound to the first that they meet.
     loop = asyncio.new_event_loop()

@@ -77,8 +77,10 @@ pub struct Adam {
 /// A weight, ready for one form of the operations. A matrix is `[outputs, inputs]`, in f32 or, if frozen, bf16.
 #[derive(Clone)]
 pub(crate) struct Weight {
+    /// Where there is a `transposed`, this has the shape but not the values.
     pub tensor: Tensor,
     panels: Option<Arc<tuned::Panels>>,
+    transposed: Option<Arc<tuned::Panels>>,
 }
 
 /// The rows of a batch that continue one sequence of the cache.
@@ -94,6 +96,11 @@ pub(crate) struct Span {
 
 pub(crate) trait Ops: Sync {
     fn weight(&self, tensor: Tensor) -> Result<Weight>;
+
+    /// A matrix that is only ever multiplied by, so that its values need not be readable.
+    fn factor(&self, tensor: Tensor) -> Result<Weight> {
+        self.weight(tensor)
+    }
 
     /// The sum of `x · wᵀ` over the terms.
     fn linear(&self, terms: &[(&Tensor, &Weight)]) -> Result<Tensor>;

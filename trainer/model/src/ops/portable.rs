@@ -20,7 +20,7 @@ fn sum(mut terms: impl Iterator<Item = Result<Tensor>>) -> Result<Tensor> {
 
 impl Ops for Portable {
     fn weight(&self, tensor: Tensor) -> Result<Weight> {
-        Ok(Weight { tensor: tensor.to_dtype(DType::F32)?, panels: None })
+        Ok(Weight { tensor: tensor.to_dtype(DType::F32)?, panels: None, transposed: None })
     }
 
     fn linear(&self, terms: &[(&Tensor, &Weight)]) -> Result<Tensor> {

@@ -14,12 +14,13 @@ fn products_agree_and_ignore_threads_and_neighbours() {
     {
         let (x, dy) = (noise(1, &[rows, inputs]), noise(2, &[rows, outputs]));
         let products = |ops: &dyn super::Ops, x: &Tensor, dy: &Tensor| {
-            let weight = ops.weight(noise(3, &[outputs, inputs]).to_dtype(dtype).unwrap()).unwrap();
+            let values = noise(3, &[outputs, inputs]).to_dtype(dtype).unwrap();
+            let (weight, factor) = (ops.weight(values.clone()).unwrap(), ops.factor(values).unwrap());
             let mut gradient = noise(4, &[outputs, inputs]);
             ops.add_outer(&mut gradient, dy, x).unwrap();
             [
-                ops.linear(&[(x, &weight), (x, &weight)]).unwrap(),
-                ops.linear_back(&[(dy, &weight), (dy, &weight)]).unwrap(),
+                ops.linear(&[(x, &weight), (x, &factor)]).unwrap(),
+                ops.linear_back(&[(dy, &weight), (dy, &factor)]).unwrap(),
                 gradient,
             ]
         };

@@ -60,11 +60,17 @@ fn product_shape(terms: &[(&Tensor, &Weight)], inner: usize) -> Result<(usize, u
 impl Ops for Tuned {
     fn weight(&self, tensor: Tensor) -> Result<Weight> {
         let &[_, inputs] = tensor.dims() else {
-            return Ok(Weight { tensor: tensor.to_dtype(DType::F32)?, panels: None });
+            return Ok(Weight { tensor: tensor.to_dtype(DType::F32)?, panels: None, transposed: None });
         };
         let tensor = if tensor.dtype() == DType::BF16 { tensor } else { tensor.to_dtype(DType::F32)? };
         let panels = Panels::pack(Host::of(&tensor).values()?, inputs);
-        Ok(Weight { tensor, panels: Some(Arc::new(panels)) })
+        Ok(Weight { tensor, panels: Some(Arc::new(panels)), transposed: None })
+    }
+
+    fn factor(&self, tensor: Tensor) -> Result<Weight> {
+        let shape = Tensor::zeros((), DType::F32, &Device::Cpu)?.broadcast_as(tensor.shape())?;
+        let transposed = self.weight(tensor.t()?.contiguous()?)?.panels;
+        Ok(Weight { tensor: shape, transposed, ..self.weight(tensor)? })
     }
 
     fn linear(&self, terms: &[(&Tensor, &Weight)]) -> Result<Tensor> {
@@ -86,14 +92,21 @@ impl Ops for Tuned {
 
     fn linear_back(&self, terms: &[(&Tensor, &Weight)]) -> Result<Tensor> {
         let (rows, columns) = product_shape(terms, 0)?;
-        let hosts: Vec<_> = terms.iter().map(|(dy, weight)| (Host::of(dy), Host::of(&weight.tensor))).collect();
-        let mut operands = Vec::with_capacity(terms.len());
-        for (dy, weight) in &hosts {
-            let depth = dy.floats()?.len() / rows;
-            operands.push((Strided::rows(dy.floats()?, depth), weight.values()?, depth));
+        let hosts: Vec<_> = terms.iter().map(|(dy, weight)| (Host::of(dy), Host::of(&weight.tensor), weight)).collect();
+        let (mut packed, mut row_major) = (Vec::new(), Vec::new());
+        for (dy, values, weight) in &hosts {
+            let (dy, depth) = (dy.floats()?, weight.tensor.dim(0)?);
+            match weight.transposed.as_deref() {
+                Some(panels) => packed.push((dy, panels, depth)),
+                None => row_major.push((Strided::rows(dy, depth), values.values()?, depth)),
+            }
         }
         let mut out = zeros(rows * columns);
-        matmul::add_row_major(&mut out, columns, &operands);
+        // One by one, so that more rows of each fit in the CPU's cache.
+        packed.chunks(1).for_each(|term| matmul::add_packed(&mut out, columns, term));
+        if !row_major.is_empty() {
+            matmul::add_row_major(&mut out, columns, &row_major);
+        }
         matrix(out, columns)
     }
 

@@ -169,6 +169,7 @@ pub fn vectorised<R>(work: impl FnOnce() -> R) -> R {
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     pub use std::arch::x86_64::*;
+    use std::convert::identity;
 
     use super::{Floats, Panel, PanelRow, Strided};
 
@@ -176,6 +177,24 @@ mod x86 {
     /// The CPU must have AVX2 and FMA, and `left` and `panel` must hold `ROWS` by `depth` and `depth` elements.
     #[target_feature(enable = "avx2,fma")]
     pub unsafe fn tile<const ROWS: usize, T: PanelRow>(sums: &mut [Floats], left: Strided<'_>, panel: Panel<'_, T>) {
+        // SAFETY: as for this function. Each call knows one stride, which leaves constant offsets in its loop.
+        unsafe {
+            match (left.row_stride, left.column_stride) {
+                (row_stride, 1) => strided::<ROWS, T>(sums, left, [row_stride, 1], panel),
+                (1, column_stride) => strided::<ROWS, T>(sums, left, [1, column_stride], panel),
+                _ => super::generic_tile(sums, left, panel),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn strided<const ROWS: usize, T: PanelRow>(
+        sums: &mut [Floats],
+        left: Strided<'_>,
+        [row_stride, column_stride]: [usize; 2],
+        panel: Panel<'_, T>,
+    ) {
+        const UNROLL: usize = 4;
         let sums = &mut sums[..ROWS];
         // SAFETY: every read is within the bounds that the caller vouches for. A prefetch never faults.
         unsafe {
@@ -183,19 +202,36 @@ mod x86 {
             for row in 0..ROWS {
                 registers[row] = sums[row].load();
             }
-            let (mut column, mut right) = (left.data.as_ptr(), panel.rows.as_ptr());
+            let mut starts: [*const f32; ROWS] = std::array::from_fn(|row| left.data.as_ptr().add(row * row_stride));
+            let mut right = panel.rows.as_ptr();
             let mut ahead = right.cast::<i8>().wrapping_add(panel.prefetch.0);
-            for _ in 0..panel.depth {
-                let [low, high] = (*right).load();
-                _mm_prefetch::<_MM_HINT_T1>(ahead);
-                for (row, [low_sum, high_sum]) in registers.iter_mut().enumerate() {
-                    let factor = _mm256_set1_ps(*column.add(row * left.row_stride));
-                    *low_sum = _mm256_fmadd_ps(factor, low, *low_sum);
-                    *high_sum = _mm256_fmadd_ps(factor, high, *high_sum);
+            let mut step = identity(
+                #[inline(always)]
+                |starts: &[*const f32; ROWS], k: usize| {
+                    let [low, high] = (*right).load();
+                    for (start, [low_sum, high_sum]) in starts.iter().zip(&mut registers) {
+                        let factor = _mm256_set1_ps(*start.add(k * column_stride));
+                        *low_sum = _mm256_fmadd_ps(factor, low, *low_sum);
+                        *high_sum = _mm256_fmadd_ps(factor, high, *high_sum);
+                    }
+                    right = right.wrapping_add(panel.stride);
+                    // No instruction, but it keeps the compiler from mixing the steps and spilling sums.
+                    std::arch::asm!("", options(nostack, preserves_flags));
+                },
+            );
+            // Unrolled, because a core that is shared with another thread has few slots for bookkeeping.
+            for _ in 0..panel.depth / UNROLL {
+                for k in 0..UNROLL {
+                    if k % 2 == 0 {
+                        _mm_prefetch::<_MM_HINT_T1>(ahead);
+                        ahead = ahead.wrapping_add(2 * panel.prefetch.1);
+                    }
+                    step(&starts, k);
                 }
-                column = column.wrapping_add(left.column_stride);
-                right = right.wrapping_add(panel.stride);
-                ahead = ahead.wrapping_add(panel.prefetch.1);
+                starts = starts.map(|start| start.wrapping_add(UNROLL * column_stride));
+            }
+            for k in 0..panel.depth % UNROLL {
+                step(&starts, k);
             }
             for row in 0..ROWS {
                 sums[row].0 = std::mem::transmute::<[__m256; 2], [f32; 16]>(registers[row]);
@@ -207,10 +243,13 @@ mod x86 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{random, uniform};
+
+    fn noise([k, i]: [usize; 2]) -> f32 {
+        ((k * 31 + i) as f32).sin()
+    }
 
     fn check<T: PanelRow>(rows: &[T]) {
-        let left: Vec<f32> = (0..HEIGHT as u64 * 40).map(|i| uniform(&[i]) as f32 - 0.5).collect();
+        let left: Vec<f32> = (0..HEIGHT * 40).map(|i| noise([99, i])).collect();
         let panel = Panel { rows, stride: 2, depth: 37, prefetch: (0, 0) };
         for height in 1..=HEIGHT {
             let mut chosen = vec![Floats([0.25; WIDTH]); height];
@@ -223,8 +262,8 @@ mod tests {
 
     #[test]
     fn every_instruction_set_gives_the_same_bits() {
-        check(&Vec::from_iter((0..74).map(|k| Floats(std::array::from_fn(|i| uniform(&[k, i as u64]) as f32)))));
-        let word = |k, i| random(&[k, i as u64]) as u32 & 0x80ff_80ff | 0x3f00_3f00;
+        check(&Vec::from_iter((0..74).map(|k| Floats(std::array::from_fn(|i| noise([k, i]))))));
+        let word = |k, i| noise([k, i]).to_bits() & 0x80ff_80ff | 0x3f00_3f00;
         check(&Vec::from_iter((0..74).map(|k| Halves(std::array::from_fn(|i| word(k, i))))));
     }
 }
