@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Grades the reference solutions of HumanEval and MBPP with `rlvr grade`, and measures what a sample costs.
 
     python scripts/code_conformance.py DATA --rlvr target/release/rlvr

@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Compares `rlvr grade --env math` with Math-Verify on public answers: what each accepts, and how fast.
 
     python scripts/math_conformance.py DATA --rlvr target/release/rlvr [--cases verifiers/cases/math.jsonl]
@@ -12,6 +13,7 @@ from __future__ import annotations
 import argparse
 import json
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -60,18 +62,22 @@ def public_sets(data: Path, outputs_gold: str) -> dict[str, list[Case]]:
 
 
 def run_rlvr(binary: Path, cases: list[Case]) -> tuple[list[dict[str, Any]], float]:
-    """The time includes starting the process and reading the file."""
+    """The time includes starting the process and reading the file. A run is so short that it is the median of five."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "cases.jsonl"
         lines = (json.dumps({"question": c.question, "answer": c.answer, "response": c.response}) for c in cases)
         path.write_text("\n".join(lines) + "\n", encoding="utf-8")
-        start = time.perf_counter()
-        done = subprocess.run([binary.resolve(), "grade", "--env", "math", path], stdout=subprocess.PIPE, check=False)
-        seconds = time.perf_counter() - start
+        times = []
+        for _ in range(5):
+            start = time.perf_counter()
+            done = subprocess.run([binary.resolve(), "grade", "--env", "math", path], capture_output=True, check=False)
+            times.append(time.perf_counter() - start)
     verdicts = [json.loads(line) for line in done.stdout.splitlines()]
     if len(verdicts) != len(cases):
-        sys.exit(f"{binary} exited with {done.returncode} after {len(verdicts)} of {len(cases)} verdicts")
-    return verdicts, seconds
+        sys.exit(
+            f"{binary} exited with {done.returncode} after {len(verdicts)} of {len(cases)} verdicts: {done.stderr!r}"
+        )
+    return verdicts, statistics.median(times)
 
 
 def run_math_verify(cases: list[Case]) -> tuple[list[bool], float]:

@@ -4,6 +4,7 @@ mod delimited;
 mod json;
 mod parquet;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::io::{ErrorKind, Read};
 use std::sync::Arc;
@@ -148,9 +149,9 @@ fn not_tasks(bytes: &[u8]) -> Option<&'static str> {
 }
 
 /// UTF-8, or what a byte order mark says, with every line ending made `\n`.
-fn decode(name: &Arc<str>, bytes: &[u8]) -> Result<String, Error> {
+fn decode<'a>(name: &Arc<str>, bytes: &'a [u8]) -> Result<Cow<'a, str>, Error> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let text = if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text };
     let (culprit, cause) = match malformed {
         true => ('\u{fffd}', "the text is not UTF-8; save the file as UTF-8 (in a spreadsheet, as \"CSV UTF-8\")"),
         false => ('\0', "a NUL character; remove it, or if the file is UTF-16, save it as UTF-8"),
