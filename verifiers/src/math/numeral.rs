@@ -78,7 +78,9 @@ pub(super) fn read(text: &str, commas: bool) -> Result<Option<(Numeral, &str)>> 
 }
 
 fn next_group(text: &str, commas: bool) -> Option<(&str, &str)> {
-    let mut spelled = [",\\!", "{,}", "\\,", "\u{2009}", "\u{202f}"].iter().filter_map(|mark| text.strip_prefix(mark));
+    let mut spelled = [",\\!", "{,}", "\\,", "\u{a0}", "\u{2007}", "\u{2009}", "\u{202f}"]
+        .iter()
+        .filter_map(|mark| text.strip_prefix(mark));
     let after = spelled.next().map(str::trim_start).or_else(|| text.strip_prefix([',', ' ']).filter(|_| commas))?;
     Some(digits(after)).filter(|(group, after)| group.len() == 3 && !(text.starts_with(' ') && after.starts_with('/')))
 }
