@@ -50,7 +50,9 @@ fn train_with_reward(project: &Project, prompts: usize, broken: &str) -> Ran {
     );
     project.write("reward.py", &reward);
     let python = "env.0.reward=[{kind='python',function='reward.py:score'}]";
-    project.rlvr(&format!("train run.toml --resume --set steps=10 --set sampling.prompts={prompts} --set {python}"))
+    project.rlvr(&format!(
+        "train run.toml --resume --set threads=2 --set steps=10 --set sampling.prompts={prompts} --set {python}"
+    ))
 }
 
 #[test]
@@ -92,4 +94,13 @@ fn a_signal_that_also_kills_the_reward_commits_nothing() {
     let as_a_scheduler_does = "(os.kill(os.getppid(), 15), time.sleep(0.3), os.kill(os.getpid(), 9))";
     train_with_reward(&project, 1, as_a_scheduler_does).expect(143, &["--resume"]);
     project.rlvr("verify run").expect(0, &["0 steps"]);
+}
+
+#[test]
+fn a_stop_does_not_wait_for_groups_that_are_not_being_scored_yet() {
+    let project = Project::new();
+    let first_call_stops =
+        "(open('calls', 'a').write('x'), os.path.getsize('calls') == 1 and os.kill(os.getppid(), 2), time.sleep(0.2))";
+    train_with_reward(&project, 40, first_call_stops).expect(130, &[]);
+    assert!(project.read("calls").len() < 20);
 }

@@ -60,11 +60,15 @@ fn serve() -> String {
 }
 
 fn train(project: &Project, hub: &str, options: &str) -> Ran {
+    train_with_timeout(project, hub, options, "60")
+}
+
+fn train_with_timeout(project: &Project, hub: &str, options: &str, seconds: &str) -> Ran {
     let mut command = project.command(&format!("train run.toml --set steps=1 {options}"));
     command
         .env_remove("HF_HUB_OFFLINE")
         .env("HF_ENDPOINT", hub)
-        .env("HF_HUB_DOWNLOAD_TIMEOUT", "2")
+        .env("HF_HUB_DOWNLOAD_TIMEOUT", seconds)
         .env("NO_PROXY", "127.0.0.1");
     command.output().unwrap().into()
 }
@@ -76,7 +80,7 @@ fn a_hub_model_trains_like_its_folder_and_then_needs_no_network() {
     train(&project, &serve(), "--set model.name=lab/tiny --set out=online").expect(0, &[]);
     assert!(project.read("online/config.toml").contains(COMMIT));
     let (silent, address) = listen();
-    train(&project, &address, "--set model.name=lab/tiny --set out=silent").expect(0, &[]);
+    train_with_timeout(&project, &address, "--set model.name=lab/tiny --set out=silent", "2").expect(0, &[]);
     drop(silent);
     train(&project, &address, "--set model.name=lab/tiny --set out=refused").expect(0, &[]);
     project.train("--set steps=1 --set model.name=lab/tiny --set out=offline");
@@ -97,7 +101,7 @@ fn a_model_that_cannot_be_had_is_bad_input() {
     train(&project, &hub, "--set model.name=lab/tiny --set model.revision=v9").expect(2, &["v9"]);
     train(&project, &hub, "--set model.name=lab/tiny?x=1").expect(2, &["neither a folder nor a Hub id"]);
     let (silent, address) = listen();
-    train(&project, &address, "--set model.name=lab/tiny").expect(2, &["does not answer"]);
+    train_with_timeout(&project, &address, "--set model.name=lab/tiny", "1").expect(2, &["does not answer"]);
     drop(silent);
     train(&project, &address, "--set model.name=lab/tiny").expect(2, &["cannot be reached"]);
 }

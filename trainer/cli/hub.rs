@@ -1,5 +1,6 @@
 //! Models and task files from the Hugging Face Hub, through the cache that other Hugging Face tools share.
 
+use std::cell::Cell;
 use std::fs;
 use std::path::PathBuf;
 use std::pin::pin;
@@ -216,9 +217,17 @@ impl rlvr_envs::Hub for Hub {
         let (owner, name) = split(id)?;
         let client = &self.connection()?.1;
         let repo = client.dataset(owner, name);
-        let entries =
-            async { repo.list_tree().revision(revision).recursive(true).send()?.try_collect::<Vec<_>>().await };
-        let entries = if self.is_offline() { None } else { self.watch(entries, || 0)? };
+        let seen = Cell::new(0);
+        let entries = async {
+            repo.list_tree()
+                .revision(revision)
+                .recursive(true)
+                .send()?
+                .inspect_ok(|_| seen.set(seen.get() + 1))
+                .try_collect::<Vec<_>>()
+                .await
+        };
+        let entries = if self.is_offline() { None } else { self.watch(entries, || seen.get())? };
         // hf-hub keeps no listings. Taking whichever files are cached could silently leave out a shard.
         let kept = client
             .cache_dir()

@@ -7,7 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use rlvr_ledger::{Digest, checkpoint_dir};
-use rlvr_model::Saved;
+use rlvr_model::{Model, Saved};
 use serde::{Deserialize, Serialize};
 
 use crate::job::Job;
@@ -162,18 +162,23 @@ impl Checkpoints<'_> {
     /// Loads the newest sound checkpoint up to step `last`, and returns its step, or 0 if there is none.
     pub fn restore(&self, last: u64, learner: &mut Learner) -> Result<u64> {
         for step in self.steps().into_iter().filter(|&step| step <= last) {
-            match self.load(step, learner) {
-                Ok(()) => return self.settle(step).map(|()| step),
+            match self.load(step, learner.model.clone()) {
+                Ok((model, updates)) => {
+                    // In this order, so that the old weights are gone before the moments come.
+                    learner.model = model;
+                    learner.optimiser = Optimiser::load(self.0, updates, &self.dir(step).join(OPTIMISER))?;
+                    return self.settle(step).map(|()| step);
+                }
                 Err(error) => tracing::warn!("passing over the checkpoint of step {step}: {error}"),
             }
         }
         Ok(0)
     }
 
-    fn load(&self, step: u64, learner: &mut Learner) -> Result<()> {
+    /// The checkpoint's weights and count of updates, if all its files are sound.
+    fn load(&self, step: u64, mut model: Model) -> Result<(Model, u64)> {
         let dir = self.dir(step);
         let state = read_state(&dir)?;
-        let mut model = learner.model.clone();
         model.restore(&Saved::open(&dir)?)?;
         if state.step != step
             || state.weights != weights_digest(&model)?
@@ -181,8 +186,6 @@ impl Checkpoints<'_> {
         {
             return Err(Error::Failed(format!("its files do not match the digests in {STATE}")));
         }
-        learner.optimiser = Optimiser::load(self.0, state.updates, &dir.join(OPTIMISER))?;
-        learner.model = model;
-        Ok(())
+        Ok((model, state.updates))
     }
 }

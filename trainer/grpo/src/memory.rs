@@ -1,4 +1,4 @@
-//! What a job needs of `memory.budget`, and how it spends the rest. No result depends on these sizes.
+//! What a job needs of `memory.budget`, and how it spends the rest. With the tuned ops, no result depends on it.
 
 use bytesize::ByteSize;
 use rlvr_envs::Split;
@@ -6,7 +6,7 @@ use rlvr_model::{Footprint, Settings};
 use sysinfo::{ProcessesToUpdate, System};
 
 use crate::config::Method;
-use crate::job::Job;
+use crate::job::{Env, Job};
 use crate::{Error, Result};
 
 /// Tokens in one batch of the backward pass, and rollouts in one of decoding. More are no faster on a CPU.
@@ -17,6 +17,8 @@ const DEFAULT_SHARE: f64 = 0.8;
 /// What the allocator holds beyond what is in use: a share of it, and bytes for each thread.
 const SLACK: f64 = 0.2;
 const SLACK_PER_THREAD: u64 = 24 << 20;
+/// Bytes of an episode in memory, as a record and as text: for each token, and besides.
+const RECORD: (u64, u64) = (40, 4 << 10);
 /// Only the tasks with the most text are tokenised to find the longest prompt.
 const LONGEST: usize = 8;
 
@@ -83,34 +85,39 @@ impl Job {
 
         // Training holds the moments and the reference throughout, and the gradient during the update.
         let copies = 2 * u64::from(config.optim.kind == Method::Adamw) + 2 * u64::from(config.grpo.beta > 0.0);
-        let held = weights + if training { copies * trainable } else { 0 };
+        let state = weights + if training { copies * trainable } else { 0 };
         let (prompts, episodes) =
             (config.sampling.prompts as u64, (config.sampling.prompts * config.sampling.group_size) as u64);
+        let most_tasks = |env: &Env| env.tasks(if self.has_eval_tasks() { Split::Eval } else { Split::Train }).len();
+        let evaluated: usize =
+            self.envs.iter().map(|env| most_tasks(env).min(config.eval.limit.unwrap_or(usize::MAX))).sum();
+        let records =
+            (u64::from(training) * episodes).max(u64::from(evaluates) * (evaluated * config.eval.samples) as u64);
+        let held = state + records * (RECORD.0 * (prompt + reply) + RECORD.1);
         let batch = |each: u64, count: u64| each.max((each * count).min(MICRO_BATCH as u64));
         let (prompt_rows, reply_rows) = (batch(prompt, prompts), batch(config.sampling.max_tokens as u64, episodes));
 
-        // In evaluation every rollout may have a prompt of its own.
-        let rollout = logits
-            + cache
-                * (reply
-                    + prompt.div_ceil(if evaluates { config.eval.samples } else { config.sampling.group_size } as u64));
+        let sizes = [training.then_some(config.sampling.group_size), evaluates.then_some(config.eval.samples)];
+        let rollout = logits + cache * (reply + prompt.div_ceil(sizes.into_iter().flatten().min().unwrap_or(1) as u64));
         let sampling = prompt * cache + batch(prompt, LIVE_ROLLOUTS) * block;
         let taped = (prompt_rows + reply_rows) * least_kept;
         let backward = (2 * prompt_rows + reply_rows) * cache + prompt_rows.max(reply_rows) * block + head;
-        let update = if training { trainable + backward.max(4 * largest_trainable) } else { 0 };
+        // A resume has two models for a moment, in the room of AdamW's moments where there are any.
+        let restoring = if config.optim.kind == Method::Sgd { trainable } else { 0 };
+        let update = if training { trainable + backward.max(4 * largest_trainable).max(restoring) } else { 0 };
 
         let outside = process + SLACK_PER_THREAD * config.threads().min(16) as u64;
         let resident = |used: u64| outside + ((held + used) as f64 * (1.0 + SLACK)) as u64;
         let least = resident((sampling + rollout).max(if training { update + taped } else { 0 }));
         if least > budget {
-            let [least, budget, held] = [least, budget, held].map(|bytes| ByteSize(bytes).display().si());
+            let [least, budget, state] = [least, budget, state].map(|bytes| ByteSize(bytes).display().si());
             let whose =
                 if config.memory.budget.is_some() { "`memory.budget` is" } else { "`memory.budget` defaults here to" };
             let smaller =
                 if settings.train_base { "train an adapter with `lora.rank`" } else { "take a smaller model" };
             return Err(Error::Input(format!(
-                "this job needs about {least}, of which {held} is weights and their state, but {whose} {budget}; \
-                 raise that, lower `sampling.max_tokens` or `sampling.max_prompt_tokens`, or {smaller}"
+                "this job needs about {least}, of which {state} is weights and their state, but {whose} {budget}; \
+                 raise that, lower `sampling.max_tokens`, `sampling.max_prompt_tokens` or the number of episodes, or {smaller}"
             )));
         }
 

@@ -216,7 +216,7 @@ fn adopt(config: &mut Config, run: &Run) -> Result<()> {
     };
     if differs {
         return Err(Error::Input(format!(
-            "cannot resume {}: it did not start from this `from` checkpoint",
+            "cannot resume {}: it did not start from what `from` holds now; leave --from out to go on",
             run.dir().display()
         )));
     }

@@ -149,7 +149,9 @@ impl<'a> Trainer<'a> {
             self.publish(self.stage(self.saved < self.applied)?)?;
         }
         result?;
-        self.watch.check()?;
+        self.watch
+            .check()
+            .map_err(|error| Error::Failed(format!("{error}. Every step is committed; raise `steps` to go on")))?;
         self.writer.seal()?;
         Ok(Finished {
             checkpoint: Checkpoints(&self.job.config).dir(self.saved),

@@ -1,6 +1,7 @@
 //! The one set of weights that serves sampling and training, and its gradients.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use candle_core::{DType, Tensor};
 use serde::{Deserialize, Serialize};
@@ -38,6 +39,8 @@ pub(crate) struct Block {
 #[derive(Clone)]
 pub struct Model {
     pub(crate) folder: Folder,
+    /// The files that go beside trained base weights. They are read now, because the folder may be gone by then.
+    pub(crate) small_files: Arc<[(&'static str, Vec<u8>)]>,
     pub(crate) lora: Option<Lora>,
     pub(crate) ops: &'static dyn Ops,
     parameters: Vec<Parameter>,
@@ -181,7 +184,18 @@ impl Model {
         let head = if tied { embedding } else { loader.take("lm_head", &[vocab, hidden])? };
         refuse_leftovers(&loader.tensors).map_err(|cause| Error::input(folder.path(), cause))?;
         let parameters = loader.parameters;
-        Ok(Self { folder: folder.clone(), lora: lora.cloned(), ops, parameters, embedding, blocks, final_norm, head })
+        let small_files = if settings.train_base { crate::store::small_files(folder)? } else { Vec::new() }.into();
+        Ok(Self {
+            folder: folder.clone(),
+            small_files,
+            lora: lora.cloned(),
+            ops,
+            parameters,
+            embedding,
+            blocks,
+            final_norm,
+            head,
+        })
     }
 
     pub fn architecture(&self) -> &Architecture {

@@ -50,6 +50,22 @@ fn write_json(path: &Path, value: &Value) -> Result<()> {
     fs::write(path, format!("{value:#}\n")).map_err(|error| Error::write(path, error))
 }
 
+/// The files that make a model folder of trained f32 weights.
+pub(crate) fn small_files(folder: &Folder) -> Result<Vec<(&'static str, Vec<u8>)>> {
+    // transformers loads in the type that the config names, and bf16 would round the training away.
+    let mut config = read_json(&folder.path().join(Folder::CONFIG))?;
+    config["dtype"] = json!("float32");
+    config["torch_dtype"] = json!("float32");
+    let read = |name| match name {
+        Folder::CONFIG => Ok((name, format!("{config:#}\n").into_bytes())),
+        _ => Ok((
+            name,
+            fs::read(folder.path().join(name)).map_err(|error| Error::input(&folder.path().join(name), error))?,
+        )),
+    };
+    folder.small_files().map(read).collect()
+}
+
 /// A folder of trained weights. Opening it reads none of them.
 #[derive(Clone, Debug)]
 pub enum Saved {
@@ -137,16 +153,9 @@ impl Model {
             write_json(&path.join(ADAPTER_CONFIG), &config)?;
             return write_tensors(&path.join(ADAPTER_WEIGHTS), self.trainable());
         }
-        for name in self.folder.small_files().filter(|&name| name != Folder::CONFIG) {
-            // Not `fs::copy`, which would bring along the read-only mode of a cached file.
-            let copy = fs::read(self.folder.path().join(name)).and_then(|bytes| fs::write(path.join(name), bytes));
-            copy.map_err(|error| Error::write(&path.join(name), error))?;
+        for (name, bytes) in self.small_files.iter() {
+            fs::write(path.join(name), bytes).map_err(|error| Error::write(&path.join(name), error))?;
         }
-        // transformers loads in the type that the config names, and bf16 would round the training away.
-        let mut config = self.folder.json(Folder::CONFIG)?;
-        config["dtype"] = json!("float32");
-        config["torch_dtype"] = json!("float32");
-        write_json(&path.join(Folder::CONFIG), &config)?;
         write_tensors(&path.join(Folder::WEIGHTS), self.trainable())
     }
 

@@ -5,6 +5,7 @@ mod record;
 #[cfg(test)]
 mod tests;
 
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -92,6 +93,9 @@ struct Driver<'scope, 'a> {
     slots: Vec<Option<usize>>,
     decoding: Vec<Live>,
     ended: usize,
+    /// Groups whose episodes have all ended, and how many are being scored and have been.
+    unscored: VecDeque<usize>,
+    scoring: usize,
     scored: usize,
 }
 
@@ -110,6 +114,8 @@ impl Rollouts<'_> {
                 slots: vec![None; assignments.len() * self.group_size],
                 decoding: Vec::new(),
                 ended: 0,
+                unscored: VecDeque::new(),
+                scoring: 0,
                 scored: 0,
             };
             driver.run(&receiver)
@@ -133,6 +139,7 @@ impl<'scope, 'a> Driver<'scope, 'a> {
                 break;
             }
             self.admit()?;
+            self.score()?;
             let waited = if self.decoding.is_empty() {
                 receiver.recv_timeout(PATIENCE).ok()
             } else {
@@ -201,7 +208,7 @@ impl<'scope, 'a> Driver<'scope, 'a> {
             }
             (reset, _) => {
                 self.records[index].0.abandon(reset.err().unwrap_or_default());
-                self.end(index)?;
+                self.end(index);
             }
         }
         Ok(())
@@ -243,6 +250,7 @@ impl<'scope, 'a> Driver<'scope, 'a> {
         match done {
             Done::Scores(group, scores) => {
                 self.groups[group].scores = scores;
+                self.scoring -= 1;
                 self.scored += 1;
             }
             Done::Step(live, step) => {
@@ -257,31 +265,41 @@ impl<'scope, 'a> Driver<'scope, 'a> {
                 }
                 live.harness.close();
                 self.sampler.release(live.slot);
-                self.end(live.index)?;
+                self.end(live.index);
             }
         }
         Ok(())
     }
 
-    /// Counts an episode as over, and has its group scored if it was the last.
-    fn end(&mut self, index: usize) -> Result<()> {
+    /// Counts an episode as over, and its group too if it was the last.
+    fn end(&mut self, index: usize) {
         let size = self.settings.group_size;
-        let number = index / size;
-        let group = &mut self.groups[number];
+        let group = &mut self.groups[index / size];
         self.ended += 1;
         group.ended += 1;
-        let Some(prefix) = group.prefix.take_if(|_| group.ended == size) else { return Ok(()) };
-        self.sampler.release(prefix);
-        let attempts: Vec<_> =
-            self.records[number * size..][..size].iter().filter_map(|(record, _)| record.attempt()).collect();
-        let Assignment { env, task, .. } = self.assignments[number];
-        self.spawn(move || {
-            // A crash gives no scores, which makes the group ungradable.
-            Done::Scores(
-                number,
-                catch_unwind(AssertUnwindSafe(|| env.environment.score(task, &attempts))).unwrap_or_default(),
-            )
-        })
+        if let Some(prefix) = group.prefix.take_if(|_| group.ended == size) {
+            self.sampler.release(prefix);
+            self.unscored.push_back(index / size);
+        }
+    }
+
+    /// Starts on waiting groups, but only on a few at a time, because a stop has to wait for those.
+    fn score(&mut self) -> Result<()> {
+        let size = self.settings.group_size;
+        while self.scoring <= rayon::current_num_threads()
+            && let Some(number) = self.unscored.pop_front()
+        {
+            let attempts: Vec<_> =
+                self.records[number * size..][..size].iter().filter_map(|(record, _)| record.attempt()).collect();
+            let Assignment { env, task, .. } = self.assignments[number];
+            self.scoring += 1;
+            self.spawn(move || {
+                // A crash gives no scores, which makes the group ungradable.
+                let scores = catch_unwind(AssertUnwindSafe(|| env.environment.score(task, &attempts)));
+                Done::Scores(number, scores.unwrap_or_default())
+            })?;
+        }
+        Ok(())
     }
 
     fn spawn(&self, work: impl FnOnce() -> Done + Send + 'scope) -> Result<()> {

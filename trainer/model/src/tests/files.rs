@@ -72,14 +72,16 @@ fn a_stored_copy_of_a_tied_head_is_accepted() {
 }
 
 #[test]
-fn saved_weights_come_back_exactly() {
+fn saved_weights_come_back_exactly_even_if_the_base_folder_has_gone() {
     for lora in [Some(lora()), None] {
-        let (model, out) = (trained(&tiny(), lora.as_ref(), Kernels::Tuned), tempfile::tempdir().unwrap());
+        let (model, out) = (trained(tiny_copy().path(), lora.as_ref(), Kernels::Tuned), tempfile::tempdir().unwrap());
         model.save(out.path(), "tiny").unwrap();
-        let mut fresh = Model::load(&model.folder, settings(lora.as_ref(), 1, Kernels::Tuned)).unwrap();
+        let mut fresh =
+            Model::load(&Folder::open(&tiny()).unwrap(), settings(lora.as_ref(), 1, Kernels::Tuned)).unwrap();
         assert_ne!(bytes(&fresh), bytes(&model));
         fresh.restore(&Saved::open(out.path()).unwrap()).unwrap();
         assert_eq!(bytes(&fresh), bytes(&model));
+        assert_eq!(out.path().join(Folder::TOKENIZER).exists(), lora.is_none());
     }
 }
 
