@@ -114,6 +114,7 @@ fn an_unusable_gold_is_ungradable() {
         (json!(true), "must be"),
         (json!({ "value": 1 }), "must be"),
         (json!("NaN"), "placeholder"),
+        (json!("Answer "), "placeholder"),
         (json!("['1']"), "Python list"),
         (json!("???"), "does not parse"),
         (json!("\\frac{1}{"), "does not parse"),

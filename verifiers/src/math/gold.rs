@@ -101,7 +101,7 @@ fn problem(formula: &Formula) -> Option<String> {
     let words = count(|token| matches!(token, Token::Word(word) if word.is_ascii()));
     let is_solution = words > MAX_WORDS || words > 2 && formula.meaning.is_err() && formula.text.contains('\n');
     let is_placeholder =
-        ["nan", "null", "n/a", "proof", "unknown"].iter().any(|w| w.eq_ignore_ascii_case(&formula.text));
+        ["nan", "null", "n/a", "proof", "unknown", "answer"].iter().any(|w| w.eq_ignore_ascii_case(&formula.text));
     let is_balanced = matches!(split_group(&format!("{}}}", formula.text)), Some((_, "")));
     let is_whole = count(|token| matches!(token, Token::Mark('(' | '[')))
         == count(|token| matches!(token, Token::Mark(')' | ']')))
