@@ -1,9 +1,14 @@
 //! Drives the real executable, on a tiny random model and with no network.
 
+mod audit;
+mod data;
+mod doctor;
 mod grading;
 mod hub;
 mod input;
+mod models;
 mod resume;
+mod storage;
 mod train;
 
 use std::fs;

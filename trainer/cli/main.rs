@@ -5,6 +5,7 @@ mod hub;
 mod output;
 mod progress;
 mod signals;
+mod storage;
 
 use std::process::ExitCode;
 

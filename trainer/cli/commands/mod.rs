@@ -1,10 +1,15 @@
 //! The subcommands, one per file, and the arguments that several share.
 
 mod check;
+mod doctor;
 mod envs;
 mod eval;
+mod export;
 mod grade;
 mod keygen;
+mod merge;
+mod query;
+mod show;
 mod train;
 mod verify;
 
@@ -20,6 +25,11 @@ pub enum Command {
     Grade(grade::Grade),
     Check(check::Check),
     Verify(verify::Verify),
+    Query(query::Query),
+    Show(show::Show),
+    Export(export::Export),
+    Merge(merge::Merge),
+    Doctor(doctor::Doctor),
     Envs(envs::Envs),
     Keygen(keygen::Keygen),
 }
@@ -32,6 +42,11 @@ impl Command {
             Self::Grade(command) => command.run(),
             Self::Check(command) => command.run(),
             Self::Verify(command) => command.run(),
+            Self::Query(command) => command.run(),
+            Self::Show(command) => command.run(),
+            Self::Export(command) => command.run(),
+            Self::Merge(command) => command.run(),
+            Self::Doctor(command) => command.run(),
             Self::Envs(command) => command.run(),
             Self::Keygen(command) => command.run(),
         }

@@ -1,8 +1,10 @@
 //! The training loop: sample, score, record, update. It knows no environment or verifier by name.
 
 mod advantage;
+mod audit;
 mod checkpoint;
 mod config;
+mod doctor;
 mod error;
 mod eval;
 #[cfg(test)]
@@ -11,6 +13,7 @@ mod job;
 mod journal;
 mod loss;
 mod memory;
+mod merge;
 mod metrics;
 mod optim;
 mod rollout;
@@ -20,11 +23,14 @@ mod train;
 mod ungradable;
 mod update;
 
+pub use audit::*;
 pub use config::Config;
+pub use doctor::*;
 pub use error::{Error, Result};
 pub use eval::{Evaluation, Summary, eval};
 pub use job::{Hub, check, grade};
 pub use memory::Memory;
+pub use merge::*;
 pub use metrics::Metrics;
 pub use start::{Plan, Training};
 pub use train::{Event, Finished};

@@ -1,5 +1,7 @@
 //! Tests of the whole model on the tiny random one, and what they share.
 
+mod device;
+mod families;
 mod files;
 mod gradients;
 mod sampling;
