@@ -142,6 +142,7 @@ impl Job {
             train_base: training && lora.is_none(),
             seed: *seed,
             kernels: model.kernels,
+            ..Settings::default()
             frozen: model.dtype,
         }
     }

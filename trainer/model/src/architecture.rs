@@ -13,7 +13,12 @@ pub struct Architecture {
     pub(crate) layers: usize,
     pub(crate) heads: Heads,
     pub(crate) norm_eps: f32,
-    pub(crate) rope_theta: f32,
+    rope_theta: f32,
+    /// Which of attention's linear layers add a bias.
+    pub(crate) qkv_bias: bool,
+    pub(crate) output_bias: bool,
+    /// Whether each head's queries and keys are normalised before they are turned.
+    pub(crate) qk_norm: bool,
     pub(crate) tied: bool,
     /// As in transformers, looking this token up gives its embedding no gradient.
     pub(crate) padding: Option<u64>,
@@ -79,6 +84,9 @@ impl Architecture {
             heads: Heads { query, kv, size: head_size },
             norm_eps: positive("rms_norm_eps", 1e-6)?,
             rope_theta: positive("rope_parameters/rope_theta", theta)?,
+            qkv_bias: false,
+            output_bias: false,
+            qk_norm: false,
             tied,
             padding: config["pad_token_id"].as_u64(),
             bf16: field("dtype").or(field("torch_dtype")).is_some_and(|dtype| dtype == "bfloat16"),
@@ -91,9 +99,10 @@ impl Architecture {
         self.context
     }
 
-    /// Bytes that one token takes on a tape that keeps the MLPs of so many blocks.
-    pub(crate) fn tape_bytes(&self, whole_blocks: usize) -> usize {
-        4 * ((self.layers + 1) * self.hidden + whole_blocks * (self.hidden + 2 * self.intermediate))
+    /// The rotary angle per position of each pair in a head, in f32 as transformers has it.
+    pub(crate) fn frequencies(&self) -> Vec<f32> {
+        let half = self.heads.size / 2;
+        (0..half).map(|i| self.rope_theta.powf(i as f32 / half as f32).recip()).collect()
     }
 }
 

@@ -7,11 +7,11 @@
 
 use std::ops::Range;
 
-use candle_core::{DType, Device, Tensor};
+use candle_core::Tensor;
 
 use crate::decoder::{Batch, Place, runs};
 use crate::openings::{common, openings};
-use crate::ops::Cache;
+use crate::ops::{Cache, Slope};
 use crate::tape::{Replay, Row, Tape};
 use crate::{Gradients, Kept, Model, Result};
 
@@ -116,7 +116,7 @@ impl<'a> Walk<'a> {
         slope: &'a mut dyn FnMut(usize, usize, f32) -> f32,
     ) -> Self {
         pass.allowance = pass.allowance.saturating_sub(pass.kept.map_or(0, |kept| kept.tape.bytes()));
-        Self { pass, cache: pass.model.ops.cache(pass.model.architecture().heads), slots: 0, gradients, slope }
+        Self { pass, cache: pass.model.training_cache(), slots: 0, gradients, slope }
     }
 
     fn all(&mut self, sequences: &[Sequence<'_>]) -> Result<()> {
@@ -180,11 +180,7 @@ impl<'a> Walk<'a> {
         self.pass.allowance = allowance.saturating_sub(tape.bytes());
         then(self, &places)?;
         self.pass.allowance = allowance;
-        self.backward(
-            &batch,
-            Replay { tape: &tape, rows: None },
-            Tensor::zeros(hidden.shape(), DType::F32, &Device::Cpu)?,
-        )
+        self.backward(&batch, Replay { tape: &tape, rows: None }, hidden.zeros_like()?)
     }
 
     /// Where the sampler's tape has the rows of these completions, if it has them all.
@@ -236,10 +232,14 @@ impl<'a> Walk<'a> {
             let log_probs = model.log_probs(&hidden, temperature)?; // [chunk, vocab]
             let picked = log_probs.gather(&Tensor::new(tokens.as_slice(), hidden.device())?.unsqueeze(1)?, 1)?;
             let picked = picked.flatten_all()?.to_vec1::<f32>()?.into_iter().zip(chunk);
-            let slopes: Vec<f32> =
-                picked.map(|(log_prob, it)| (self.slope)(it.sequence, it.nth, log_prob) / temperature).collect();
+            let slopes = picked.enumerate().map(|(row, (log_prob, it))| Slope {
+                row,
+                token: it.token,
+                slope: (self.slope)(it.sequence, it.nth, log_prob) / temperature,
+            });
+            let slopes: Vec<Slope> = slopes.collect();
             if let Some(gradients) = &mut self.gradients {
-                let d_logits = model.ops.log_softmax_back(&log_probs, &tokens, &slopes)?;
+                let d_logits = model.ops.log_softmax_back(&log_probs, &slopes)?;
                 d_rows.push(model.head_back(&hidden, &d_logits, gradients)?);
             }
         }

@@ -1,6 +1,6 @@
 //! The decoder's forward pass and, mirroring it line by line, its backward pass.
 
-use candle_core::{DType, Device, Error, Result, Tensor};
+use candle_core::{DType, Error, Result, Tensor};
 
 use crate::Target::{self, Down, Gate, Key, Output, Query, Up, Value};
 use crate::model::{Block, Id, Linear};
@@ -77,6 +77,8 @@ struct Input<const N: usize> {
 /// All that one block computes on the way to its last product.
 struct Activations {
     qkv: Input<3>,
+    /// Before the norms of their heads.
+    qk: [Tensor; 2],
     q: Tensor,
     output: Input<1>,
     gate_up: Input<2>,
@@ -88,7 +90,7 @@ impl Model {
     /// The last block's output, `[tokens, hidden]`. Keys and values go to `cache`, and activations to `tape`.
     pub(crate) fn forward(&self, batch: &Batch, cache: &mut dyn Cache, mut tape: Option<&mut Tape>) -> Result<Tensor> {
         let angles = self.angles(batch)?;
-        let tokens = Tensor::new(batch.tokens.as_slice(), &Device::Cpu)?;
+        let tokens = Tensor::new(batch.tokens.as_slice(), self.device())?;
         let mut x = self.weight(self.embedding).tensor.index_select(&tokens, 0)?.to_dtype(DType::F32)?;
         tape.iter_mut().for_each(|tape| tape.begin(batch.tokens.len()));
         for layer in 0..self.blocks.len() {
@@ -116,7 +118,12 @@ impl Model {
         let (ops, block) = (self.ops, &self.blocks[layer]);
         let qkv = self.input(block, [Query, Key, Value], self.norm(block.attention_norm, x)?)?;
         let [q, k, v] = self.project(&qkv)?;
-        let (q, k) = (ops.rotate(&q, cos, sin)?, ops.rotate(&k, cos, sin)?);
+        let qk = [q, k];
+        let turn = |i: usize| match block.head_norms {
+            Some(norms) => ops.rotate(&self.norm(norms[i], &self.by_head(&qk[i])?)?.reshape(qk[i].shape())?, cos, sin),
+            None => ops.rotate(&qk[i], cos, sin),
+        };
+        let (q, k) = (turn(0)?, turn(1)?);
         let output = self.input(block, [Output], cache.attend(layer, &batch.spans, [&q, &k, &v])?)?;
         let middle = match &known {
             Some([middle, ..]) => middle.clone(),
@@ -125,7 +132,7 @@ impl Model {
         let gate_up = self.input(block, [Gate, Up], self.norm(block.mlp_norm, &middle)?)?;
         let [gate, up] = known.map_or_else(|| self.project(&gate_up), |[_, gate, up]| Ok([gate, up]))?;
         let down = self.input(block, [Down], ops.swiglu(&gate, &up)?)?;
-        Ok(Activations { qkv, q, output, gate_up, mlp: [middle, gate, up], down })
+        Ok(Activations { qkv, qk, q, output, gate_up, mlp: [middle, gate, up], down })
     }
 
     /// Adds to `gradients`, given the gradient `dy` by the output of `forward`.
@@ -142,7 +149,7 @@ impl Model {
         let (cos, sin) = (&angles[0], &(&angles[1] * -1.0)?);
         for (layer, block) in self.blocks.iter().enumerate().rev() {
             let x = replay.stream(ops, layer)?;
-            let Activations { qkv, q, output, gate_up, mlp: [middle, gate, up], down } =
+            let Activations { qkv, qk, q, output, gate_up, mlp: [middle, gate, up], down } =
                 self.block(layer, &x, replay.mlp(ops, layer)?, batch, &angles, cache)?;
 
             let d_swiglu = self.project_back(&down, [&dy], gradients)?;
@@ -151,8 +158,13 @@ impl Model {
             let d_middle = ops.add(&dy, 1.0, &self.norm_back(block.mlp_norm, &middle, &d_normed, gradients)?)?;
 
             let d_attended = self.project_back(&output, [&d_middle], gradients)?;
-            let [dq, dk, dv] = cache.attend_back(layer, &batch.spans, &q, &d_attended)?;
-            let (dq, dk) = (ops.rotate(&dq, cos, sin)?, ops.rotate(&dk, cos, sin)?);
+            let [_, dq, dk, dv] = cache.attend_back(layer, &batch.spans, &q, &d_attended)?;
+            let mut turn_back = |i: usize, dy: &Tensor| {
+                let dy = ops.rotate(dy, cos, sin)?;
+                let Some(norms) = block.head_norms else { return Ok(dy) };
+                self.norm_back(norms[i], &self.by_head(&qk[i])?, &self.by_head(&dy)?, gradients)?.reshape(dy.shape())
+            };
+            let (dq, dk) = (turn_back(0, &dq)?, turn_back(1, &dk)?);
             let d_normed = self.project_back(&qkv, [&dq, &dk, &dv], gradients)?;
             dy = ops.add(&d_middle, 1.0, &self.norm_back(block.attention_norm, &x, &d_normed, gradients)?)?;
         }
@@ -186,13 +198,17 @@ impl Model {
 
     /// Cosines and sines of each token's rotary angles, `[tokens, head size / 2]`, in f32 as transformers has them.
     fn angles(&self, batch: &Batch) -> Result<[Tensor; 2]> {
-        let (theta, half) = (self.architecture().rope_theta, self.architecture().heads.size / 2);
-        let frequencies: Vec<f32> = (0..half).map(|i| theta.powf(i as f32 / half as f32).recip()).collect();
+        let frequencies = self.architecture().frequencies();
         let positions = batch.spans.iter().flat_map(|span| span.position..span.position + span.rows);
         let angles =
             positions.flat_map(|position| frequencies.iter().map(move |frequency| position as f32 * frequency));
-        let angles = Tensor::from_iter(angles, &Device::Cpu)?.reshape(((), half))?;
+        let angles = Tensor::from_iter(angles, self.device())?.reshape(((), frequencies.len()))?;
         Ok([angles.cos()?, angles.sin()?])
+    }
+
+    /// One row for each head of each token.
+    fn by_head(&self, x: &Tensor) -> Result<Tensor> {
+        x.reshape(((), self.architecture().heads.size))
     }
 
     fn norm(&self, gain: Id, x: &Tensor) -> Result<Tensor> {
@@ -229,7 +245,13 @@ impl Model {
             let adapter = low.as_ref().zip(linear.adapter).map(|(low, [_, b])| (low, self.weight(b)));
             [(&input.tensor, self.weight(linear.weight))].into_iter().chain(adapter).collect()
         });
-        self.ops.linears(&terms.collect::<Vec<_>>())?.try_into().map_err(|_| Error::msg("a product is missing"))
+        let mut products = self.ops.linears(&terms.collect::<Vec<_>>())?;
+        for (product, linear) in products.iter_mut().zip(&input.linears) {
+            if let Some(bias) = linear.bias {
+                *product = self.ops.shift(product, &self.weight(bias).tensor)?;
+            }
+        }
+        products.try_into().map_err(|_| Error::msg("a product is missing"))
     }
 
     /// The gradient by the shared input.
@@ -239,6 +261,11 @@ impl Model {
         dys: [&Tensor; N],
         gradients: &mut Gradients,
     ) -> Result<Tensor> {
+        for (linear, dy) in input.linears.iter().zip(dys) {
+            if let Some(gradient) = linear.bias.and_then(|bias| gradients.of(bias)) {
+                *gradient = self.ops.add(gradient, 1.0, &dy.sum(0)?)?;
+            }
+        }
         let mut add =
             |id, dy: &Tensor, x: &Tensor| gradients.of(id).map_or(Ok(()), |sum| self.ops.add_outer(sum, dy, x));
         let mut terms = Vec::new();

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use candle_core::{DType, Tensor};
+use candle_core::{DType, Device, Tensor};
 use serde::{Deserialize, Serialize};
 
-use crate::ops::{Host, Ops, Weight};
+use crate::ops::{Cache, Host, Ops, Room, Weight};
 use crate::{Architecture, Error, Folder, Kernels, Lora, Result, Target, read_tensors};
 
 /// An index into the model's parameters.
@@ -23,6 +23,7 @@ struct Parameter {
 #[derive(Clone, Copy)]
 pub(crate) struct Linear {
     pub weight: Id,
+    pub bias: Option<Id>,
     /// A and B.
     pub adapter: Option<[Id; 2]>,
 }
@@ -31,6 +32,8 @@ pub(crate) struct Linear {
 pub(crate) struct Block {
     pub attention_norm: Id,
     pub mlp_norm: Id,
+    /// Of each head's queries and keys.
+    pub head_norms: Option<[Id; 2]>,
     /// Indexed by `Target`.
     pub linears: Vec<Linear>,
 }
@@ -43,6 +46,8 @@ pub struct Model {
     pub(crate) small_files: Arc<[(&'static str, Vec<u8>)]>,
     pub(crate) lora: Option<Lora>,
     pub(crate) ops: &'static dyn Ops,
+    device: Device,
+    cache_tokens: usize,
     parameters: Vec<Parameter>,
     pub(crate) embedding: Id,
     pub(crate) blocks: Vec<Block>,
@@ -73,6 +78,10 @@ pub struct Settings<'a> {
     pub train_base: bool,
     pub frozen: Precision,
     pub kernels: Kernels,
+    /// The CPU if there is none.
+    pub device: Option<&'a Device>,
+    /// How many tokens a sampler's cache is expected to hold at once.
+    pub cache_tokens: usize,
 }
 
 /// Turns a checkpoint's tensors into parameters, one by one.
@@ -86,13 +95,17 @@ struct Loader<'a> {
 
 impl Loader<'_> {
     fn take(&mut self, module: &str, shape: &[usize]) -> Result<Id> {
-        let name = format!("{module}.weight");
+        self.take_named(format!("{module}.weight"), shape)
+    }
+
+    fn take_named(&mut self, name: String, shape: &[usize]) -> Result<Id> {
         let tensor =
             take_tensor(&mut self.tensors, &name, shape).map_err(|cause| Error::input(self.folder.path(), cause))?;
         self.add(name, tensor, self.settings.train_base)
     }
 
     fn add(&mut self, name: String, tensor: Tensor, trainable: bool) -> Result<Id> {
+        let tensor = tensor.to_device(self.settings.device.unwrap_or(&Device::Cpu))?;
         let tensor = match self.settings.frozen {
             // bf16 would round small updates away.
             _ if trainable => tensor.to_dtype(DType::F32)?,
@@ -114,7 +127,14 @@ impl Loader<'_> {
         for target in Target::ALL {
             let (module, shape) = target.module(architecture);
             let module = format!("model.layers.{layer}.{module}");
-            let mut linear = Linear { weight: self.take(&module, &shape)?, adapter: None };
+            let has_bias = match target {
+                Target::Query | Target::Key | Target::Value => architecture.qkv_bias,
+                Target::Output => architecture.output_bias,
+                Target::Gate | Target::Up | Target::Down => false,
+            };
+            let weight = self.take(&module, &shape)?;
+            let bias = has_bias.then(|| self.take_named(format!("{module}.bias"), &shape[..1])).transpose()?;
+            let mut linear = Linear { weight, bias, adapter: None };
             if let Some(lora) = lora.filter(|lora| lora.targets.contains(&target)) {
                 let [a, b] = lora.initial(shape, seed, layer, target)?;
                 let name = |half| format!("base_model.model.{module}.lora_{half}.weight");
@@ -122,7 +142,11 @@ impl Loader<'_> {
             }
             linears.push(linear);
         }
+        let mut head_norm =
+            |name| self.take(&format!("model.layers.{layer}.self_attn.{name}_norm"), &[architecture.heads.size]);
+        let head_norms = if architecture.qk_norm { Some([head_norm('q')?, head_norm('k')?]) } else { None };
         Ok(Block {
+            head_norms,
             attention_norm: self.take(&format!("model.layers.{layer}.input_layernorm"), &[architecture.hidden])?,
             mlp_norm: self.take(&format!("model.layers.{layer}.post_attention_layernorm"), &[architecture.hidden])?,
             linears,
@@ -190,6 +214,8 @@ impl Model {
             small_files,
             lora: lora.cloned(),
             ops,
+            device: settings.device.cloned().unwrap_or(Device::Cpu),
+            cache_tokens: settings.cache_tokens,
             parameters,
             embedding,
             blocks,
@@ -200,6 +226,18 @@ impl Model {
 
     pub fn architecture(&self) -> &Architecture {
         self.folder.architecture()
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub(crate) fn sampling_cache(&self) -> Box<dyn Cache> {
+        self.ops.cache(self.architecture().heads, self.blocks.len(), Room { tokens: self.cache_tokens })
+    }
+
+    pub(crate) fn training_cache(&self) -> Box<dyn Cache> {
+        self.ops.cache(self.architecture().heads, self.blocks.len(), Room { tokens: 0 })
     }
 
     pub(crate) fn weight(&self, id: Id) -> &Weight {

@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 
 use candle_core::Tensor;
-use rayon::prelude::*;
 
 use crate::decoder::{Batch, Place, runs};
 use crate::openings::openings;
-use crate::ops::{Cache, Host};
+use crate::ops::Cache;
 use crate::tape::{Row, Tape};
 use crate::{Error, Model, Result, Sampling};
 
@@ -73,7 +72,7 @@ impl<'a> Sampler<'a> {
         Self {
             model,
             sampling,
-            cache: model.ops.cache(architecture.heads),
+            cache: model.sampling_cache(),
             slots: 0,
             users: HashMap::new(),
             openings: Vec::new(),
@@ -157,17 +156,9 @@ impl<'a> Sampler<'a> {
         let sampling = self.sampling;
         let log_probs =
             self.model.log_probs(&hidden, if sampling.temperature > 0.0 { sampling.temperature } else { 1.0 })?;
-        let entropies = self.model.ops.entropy(&log_probs)?;
-        if !entropies.iter().all(|entropy| entropy.is_finite()) {
-            return Err(Error::NotFinite);
-        }
-        let host = Host::of(&log_probs);
-        let rows = host.floats()?.par_chunks(self.model.architecture().vocab);
-        let picks = rows.zip(requests).zip(entropies).map(|((log_probs, request), entropy)| {
-            let token = sampling.draw(log_probs, request.uniform);
-            Pick { token: token as u32, log_prob: log_probs[token], entropy }
-        });
-        Ok(picks.collect())
+        let draws: Vec<_> = requests.iter().map(|request| request.uniform).enumerate().collect();
+        let picks = self.model.ops.pick(&log_probs, sampling, &draws)?;
+        if picks.iter().all(|pick| pick.entropy.is_finite()) { Ok(picks) } else { Err(Error::NotFinite) }
     }
 
     /// Frees a sequence's keys and values, once nothing that was forked from it is left.

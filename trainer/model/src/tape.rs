@@ -31,6 +31,13 @@ pub(crate) struct Tape {
     whole_blocks: usize,
 }
 
+impl Architecture {
+    /// Bytes that one token takes on a tape that keeps the MLPs of so many blocks.
+    pub(crate) fn tape_bytes(&self, whole_blocks: usize) -> usize {
+        4 * ((self.layers + 1) * self.hidden + whole_blocks * (self.hidden + 2 * self.intermediate))
+    }
+}
+
 impl Tape {
     pub fn new(architecture: &Architecture, allowance: usize) -> Self {
         Self {

@@ -20,6 +20,7 @@ use candle_core::{Result, Tensor};
 use serde::{Deserialize, Serialize};
 
 use crate::architecture::Heads;
+use crate::{Pick, Sampling};
 pub(crate) use tuned::{Host, exp_sum};
 
 /// Which form of the operations computes.
@@ -87,14 +88,34 @@ pub(crate) struct Weight {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Span {
     pub slot: usize,
-    /// The slot whose tokens come before this one's. It may have a parent too, and is never in the same batch.
+    /// The slot whose tokens come before this one's. It may have a parent too.
     pub parent: Option<usize>,
     /// The position of the first row, counted from the start of the first ancestor.
     pub position: usize,
     pub rows: usize,
 }
 
+/// What a cache may set aside at once. It grows beyond that where it must.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Room {
+    pub tokens: usize,
+}
+
+/// A sampled token, the row of log-probs that it was drawn from, and the gradient of the loss by its log-prob.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slope {
+    pub row: usize,
+    pub token: u32,
+    pub slope: f32,
+}
+
 pub(crate) trait Ops: Sync {
+    /// Whether sequences that begin alike are computed once until they part. A slot's parent may then be in the same
+    /// batch, before it, and a line of ancestors may be of any length.
+    fn merges(&self) -> bool {
+        false
+    }
+
     fn weight(&self, tensor: Tensor) -> Result<Weight>;
 
     /// A matrix that is only ever multiplied by, so that its values need not be readable.
@@ -122,6 +143,9 @@ pub(crate) trait Ops: Sync {
     /// `x + factor * y`
     fn add(&self, x: &Tensor, factor: f32, y: &Tensor) -> Result<Tensor>;
 
+    /// Adds `bias` to each row.
+    fn shift(&self, x: &Tensor, bias: &Tensor) -> Result<Tensor>;
+
     fn rms_norm(&self, x: &Tensor, gain: &Tensor, eps: f32) -> Result<Tensor>;
 
     /// The gradient by `x`.
@@ -142,13 +166,14 @@ pub(crate) trait Ops: Sync {
     /// `log_softmax(logits / temperature)`
     fn log_softmax(&self, logits: &Tensor, temperature: f32) -> Result<Tensor>;
 
-    /// The entropy of each row of log-probs.
-    fn entropy(&self, log_probs: &Tensor) -> Result<Vec<f32>>;
+    /// A token for each of (row of log-probs, random number). Without `merges` those are all the rows, in order.
+    fn pick(&self, log_probs: &Tensor, sampling: Sampling, draws: &[(usize, f64)]) -> Result<Vec<Pick>>;
 
-    /// `slope * (one_hot(token) - exp(log_probs))` for each row: the gradient of its token's log-prob.
-    fn log_softmax_back(&self, log_probs: &Tensor, tokens: &[u32], slopes: &[f32]) -> Result<Tensor>;
+    /// Each row's sum of `slope * (one_hot(token) - exp(log_probs))`. The slopes are sorted by row; without `merges`
+    /// each row has exactly one.
+    fn log_softmax_back(&self, log_probs: &Tensor, slopes: &[Slope]) -> Result<Tensor>;
 
-    fn cache(&self, heads: Heads) -> Box<dyn Cache>;
+    fn cache(&self, heads: Heads, layers: usize, room: Room) -> Box<dyn Cache>;
 
     fn sum_squares(&self, x: &Tensor) -> Result<f64>;
 
@@ -158,15 +183,17 @@ pub(crate) trait Ops: Sync {
 
 /// The keys and values of many sequences, and causal attention over them.
 pub(crate) trait Cache: Send {
-    /// Appends `k` and `v` to the spans' slots, unless those hold them already. Each row of `q` then attends to its
-    /// slot's ancestors and to its own slot.
+    /// Appends `k` and `v` to the spans' slots, unless those hold them already.
+    fn store(&mut self, layer: usize, spans: &[Span], kv: [&Tensor; 2]) -> Result<()>;
+
+    /// Stores `k` and `v`. Each row of `q` then attends to its slot's ancestors and to its own slot.
     fn attend(&mut self, layer: usize, spans: &[Span], qkv: [&Tensor; 3]) -> Result<Tensor>;
 
-    /// The gradients by `q`, `k` and `v`, for spans that each cover their whole slot.
+    /// What `attend` gave, and the gradients by `q`, `k` and `v`, for stored spans that each cover their whole slot.
     ///
     /// The gradient of an ancestor's keys and values is added up here, and is returned with that ancestor's own
     /// span, which therefore comes after those of all its descendants.
-    fn attend_back(&mut self, layer: usize, spans: &[Span], q: &Tensor, dy: &Tensor) -> Result<[Tensor; 3]>;
+    fn attend_back(&mut self, layer: usize, spans: &[Span], q: &Tensor, dy: &Tensor) -> Result<[Tensor; 4]>;
 
     fn release(&mut self, slot: usize);
 }

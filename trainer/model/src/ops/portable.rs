@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use candle_core::{D, DType, Error, Result, Tensor};
 use candle_nn::ops;
 
-use super::{Adam, Cache, Lineage, Ops, Span, Weight, with_offsets};
+use super::{Adam, Cache, Lineage, Ops, Room, Slope, Span, Weight, with_offsets};
 use crate::architecture::Heads;
+use crate::{Pick, Sampling};
 
 /// Attention scores are made for this many tokens at a time, so that they never fill tokens x tokens.
 const QUERY_CHUNK: usize = 128;
@@ -46,6 +47,10 @@ impl Ops for Portable {
         x + (y * f64::from(factor))?
     }
 
+    fn shift(&self, x: &Tensor, bias: &Tensor) -> Result<Tensor> {
+        x.broadcast_add(bias)
+    }
+
     fn rms_norm(&self, x: &Tensor, gain: &Tensor, eps: f32) -> Result<Tensor> {
         ops::rms_norm(x, gain, eps)
     }
@@ -81,13 +86,19 @@ impl Ops for Portable {
         ops::log_softmax(&(logits / f64::from(temperature))?, 1)
     }
 
-    fn entropy(&self, log_probs: &Tensor) -> Result<Vec<f32>> {
-        (log_probs.exp()? * log_probs)?.sum(1)?.neg()?.to_vec1()
+    fn pick(&self, log_probs: &Tensor, sampling: Sampling, draws: &[(usize, f64)]) -> Result<Vec<Pick>> {
+        let entropies = (log_probs.exp()? * log_probs)?.sum(1)?.neg()?.to_vec1::<f32>()?;
+        let log_probs = log_probs.to_vec2::<f32>()?;
+        let pick = |&(row, uniform): &(usize, f64)| {
+            let token = sampling.draw(&log_probs[row], uniform);
+            Pick { token: token as u32, log_prob: log_probs[row][token], entropy: entropies[row] }
+        };
+        Ok(draws.iter().map(pick).collect())
     }
 
-    fn log_softmax_back(&self, log_probs: &Tensor, tokens: &[u32], slopes: &[f32]) -> Result<Tensor> {
-        let slopes = Tensor::new(slopes, log_probs.device())?.unsqueeze(1)?;
-        let tokens = Tensor::new(tokens, log_probs.device())?.unsqueeze(1)?;
+    fn log_softmax_back(&self, log_probs: &Tensor, slopes: &[Slope]) -> Result<Tensor> {
+        let tokens = Tensor::from_iter(slopes.iter().map(|it| it.token), log_probs.device())?.unsqueeze(1)?;
+        let slopes = Tensor::from_iter(slopes.iter().map(|it| it.slope), log_probs.device())?.unsqueeze(1)?;
         log_probs.exp()?.broadcast_mul(&slopes.neg()?)?.scatter_add(&tokens, &slopes, 1)
     }
 
@@ -103,7 +114,7 @@ impl Ops for Portable {
         (&*first / corrections[0])? / ((&*second / corrections[1])?.sqrt()? + epsilon)?
     }
 
-    fn cache(&self, heads: Heads) -> Box<dyn Cache> {
+    fn cache(&self, heads: Heads, _: usize, _: Room) -> Box<dyn Cache> {
         Box::new(PortableCache {
             heads,
             lineage: Lineage::default(),
@@ -157,8 +168,7 @@ fn chunks(span: Span) -> impl Iterator<Item = (usize, usize)> {
 }
 
 impl Cache for PortableCache {
-    fn attend(&mut self, layer: usize, spans: &[Span], [q, k, v]: [&Tensor; 3]) -> Result<Tensor> {
-        let mut out = Vec::new();
+    fn store(&mut self, layer: usize, spans: &[Span], [k, v]: [&Tensor; 2]) -> Result<()> {
         self.lineage.extend(spans);
         for (offset, span) in with_offsets(spans) {
             let mut parts = Vec::from_iter(self.stored.remove(&(span.slot, layer)));
@@ -166,6 +176,14 @@ impl Cache for PortableCache {
                 parts.push(Tensor::stack(&[self.split(k, offset, span.rows)?, self.split(v, offset, span.rows)?], 0)?);
             }
             self.stored.insert((span.slot, layer), Tensor::cat(&parts, 2)?);
+        }
+        Ok(())
+    }
+
+    fn attend(&mut self, layer: usize, spans: &[Span], [q, k, v]: [&Tensor; 3]) -> Result<Tensor> {
+        self.store(layer, spans, [k, v])?;
+        let mut out = Vec::new();
+        for (offset, span) in with_offsets(spans) {
             let [keys, values] = self.context(layer, span)?;
             for (first, rows) in chunks(span) {
                 let weights =
@@ -176,13 +194,14 @@ impl Cache for PortableCache {
         Tensor::cat(&out, 0)
     }
 
-    fn attend_back(&mut self, layer: usize, spans: &[Span], q: &Tensor, dy: &Tensor) -> Result<[Tensor; 3]> {
-        let (mut dq, mut dk, mut dv) = (Vec::new(), Vec::new(), Vec::new());
+    fn attend_back(&mut self, layer: usize, spans: &[Span], q: &Tensor, dy: &Tensor) -> Result<[Tensor; 4]> {
+        let (mut out, mut dq, mut dk, mut dv) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (offset, span) in with_offsets(spans) {
             let [keys, values] = self.context(layer, span)?;
             let d_context = sum(chunks(span).map(|(first, rows)| {
                 let (q, dy) = (self.split(q, offset + first, rows)?, self.split(dy, offset + first, rows)?);
                 let weights = self.weights(&q, &keys, span.position + first, rows)?;
+                out.push(self.merge(&weights.matmul(&values)?, rows)?);
                 let d_weights = dy.matmul(&values.t()?)?;
                 let mean = (&d_weights * &weights)?.sum_keepdim(D::Minus1)?;
                 let d_scores = ((d_weights.broadcast_sub(&mean)? * &weights)? * f64::from(self.heads.scale()))?;
@@ -202,7 +221,7 @@ impl Cache for PortableCache {
             dk.push(self.merge(&own.get(0)?, span.rows)?);
             dv.push(self.merge(&own.get(1)?, span.rows)?);
         }
-        Ok([Tensor::cat(&dq, 0)?, Tensor::cat(&dk, 0)?, Tensor::cat(&dv, 0)?])
+        Ok([Tensor::cat(&out, 0)?, Tensor::cat(&dq, 0)?, Tensor::cat(&dk, 0)?, Tensor::cat(&dv, 0)?])
     }
 
     fn release(&mut self, slot: usize) {

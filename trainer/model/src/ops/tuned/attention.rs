@@ -225,6 +225,21 @@ impl TunedCache {
 }
 
 impl Cache for TunedCache {
+    fn store(&mut self, layer: usize, spans: &[Span], [k, v]: [&Tensor; 2]) -> Result<()> {
+        let ([k, v], Heads { kv, size, .. }) = ([k, v].map(Host::of), self.heads);
+        let (k, v) = (k.floats()?, v.floats()?);
+        self.lineage.extend(spans);
+        for job in self.jobs(layer, spans) {
+            let len = self.lineage.len(job.span);
+            let own = self.head(job.span.slot, job.index);
+            for row in 0..len - own.keys.tokens {
+                own.keys.push(k[job.range(row, size, kv)].iter().copied(), size);
+                own.values.push(v[job.range(row, size, kv)].iter().copied(), size);
+            }
+        }
+        Ok(())
+    }
+
     fn attend(&mut self, layer: usize, spans: &[Span], qkv: [&Tensor; 3]) -> Result<Tensor> {
         let [q, k, v] = qkv.map(Host::of);
         let inputs = [q.floats()?, k.floats()?, v.floats()?];
@@ -242,7 +257,8 @@ impl Cache for TunedCache {
         matrix(out, qkv[0].dim(1)?)
     }
 
-    fn attend_back(&mut self, layer: usize, spans: &[Span], q: &Tensor, dy: &Tensor) -> Result<[Tensor; 3]> {
+    fn attend_back(&mut self, layer: usize, spans: &[Span], q: &Tensor, dy: &Tensor) -> Result<[Tensor; 4]> {
+        let attended = self.attend(layer, spans, [q, q, q])?;
         let Heads { kv, size, .. } = self.heads;
         let (rows, columns) = q.dims2()?;
         let (q, dy) = (Host::of(q), Host::of(dy));
@@ -267,7 +283,7 @@ impl Cache for TunedCache {
             }
         }
         let [dk, dv] = dkv;
-        Ok([matrix(dq, columns)?, matrix(dk, kv * size)?, matrix(dv, kv * size)?])
+        Ok([attended, matrix(dq, columns)?, matrix(dk, kv * size)?, matrix(dv, kv * size)?])
     }
 
     fn release(&mut self, slot: usize) {

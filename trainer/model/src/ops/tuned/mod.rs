@@ -11,8 +11,9 @@ use std::sync::Arc;
 use candle_core::{D, DType, Device, Result, Tensor, bail};
 use rayon::prelude::*;
 
-use super::{Adam, Cache, Ops, Weight};
+use super::{Adam, Cache, Ops, Room, Slope, Weight};
 use crate::architecture::Heads;
+use crate::{Pick, Sampling};
 pub(crate) use host::Host;
 use host::{matrix, modify, zeros};
 pub(super) use matmul::Panels;
@@ -139,6 +140,12 @@ impl Ops for Tuned {
         map_rows([x, y], |out, [x, y], _| rows::add(out, x, factor, y))
     }
 
+    fn shift(&self, x: &Tensor, bias: &Tensor) -> Result<Tensor> {
+        let bias = Host::of(bias);
+        let bias = bias.floats()?;
+        map_rows([x], |out, [x], _| rows::add(out, x, 1.0, bias))
+    }
+
     fn rms_norm(&self, x: &Tensor, gain: &Tensor, eps: f32) -> Result<Tensor> {
         let gain = Host::of(gain);
         let gain = gain.floats()?;
@@ -172,14 +179,23 @@ impl Ops for Tuned {
         map_rows([logits], |out, [logits], _| rows::log_softmax(out, logits, temperature))
     }
 
-    fn entropy(&self, log_probs: &Tensor) -> Result<Vec<f32>> {
-        Ok(Host::of(log_probs).floats()?.par_chunks(log_probs.dim(1)?).map(rows::entropy).collect())
+    fn pick(&self, log_probs: &Tensor, sampling: Sampling, draws: &[(usize, f64)]) -> Result<Vec<Pick>> {
+        let (vocab, host) = (log_probs.dim(1)?, Host::of(log_probs));
+        let log_probs = host.floats()?;
+        let entropies: Vec<f32> = log_probs.par_chunks(vocab).map(rows::entropy).collect();
+        let pick = |&(row, uniform): &(usize, f64)| {
+            let log_probs = &log_probs[row * vocab..][..vocab];
+            let token = sampling.draw(log_probs, uniform);
+            Pick { token: token as u32, log_prob: log_probs[token], entropy: entropies[row] }
+        };
+        Ok(draws.par_iter().map(pick).collect())
     }
 
-    fn log_softmax_back(&self, log_probs: &Tensor, tokens: &[u32], slopes: &[f32]) -> Result<Tensor> {
+    fn log_softmax_back(&self, log_probs: &Tensor, slopes: &[Slope]) -> Result<Tensor> {
         map_rows([log_probs], |out, [log_probs], row| {
-            rows::exp_times(out, log_probs, -slopes[row]);
-            out[tokens[row] as usize] += slopes[row];
+            let slopes = slopes[slopes.partition_point(|it| it.row < row)..].iter().take_while(|it| it.row == row);
+            rows::exp_times(out, log_probs, -slopes.clone().map(|it| it.slope).sum::<f32>());
+            slopes.for_each(|it| out[it.token as usize] += it.slope);
         })
     }
 
@@ -194,7 +210,7 @@ impl Ops for Tuned {
         map_rows([first, second], |out, [first, second], _| rows::adam_direction(out, first, second, step))
     }
 
-    fn cache(&self, heads: Heads) -> Box<dyn Cache> {
+    fn cache(&self, heads: Heads, _: usize, _: Room) -> Box<dyn Cache> {
         Box::new(attention::TunedCache::new(heads))
     }
 }
