@@ -142,8 +142,8 @@ impl Job {
             train_base: training && lora.is_none(),
             seed: *seed,
             kernels: model.kernels,
-            ..Settings::default()
             frozen: model.dtype,
+            ..Settings::default()
         }
     }
 
