@@ -15,9 +15,13 @@ use tracing_subscriber::util::SubscriberInitExt;
 /// Draws nothing when stderr is not a terminal.
 pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-/// A reader that has seen enough, such as `head`, is no error.
 pub fn print(result: impl Display) -> Result<()> {
-    match writeln!(io::stdout(), "{result}") {
+    written(writeln!(io::stdout(), "{result}"))
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+pub fn written(result: io::Result<()>) -> Result<()> {
+    match result {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Error::Failed(format!("cannot write the result: {error}")))
         }
@@ -27,7 +31,42 @@ pub fn print(result: impl Display) -> Result<()> {
 
 /// Messages may quote tasks, models and servers, whose text must not drive the terminal.
 pub fn plain(text: &str) -> String {
-    text.replace(|letter: char| letter.is_control() && !matches!(letter, '\n' | '\t'), "\u{FFFD}")
+    text.replace(|letter| is_active(letter) && !is_layout(letter), "\u{FFFD}")
+}
+
+/// Like [`plain`], but says which character it was, as in `\u{1b}`.
+pub fn visible(text: &str) -> String {
+    escape(text, |letter| (!is_layout(letter)).then(|| letter.escape_default().to_string()))
+}
+
+/// Like [`visible`], for line breaks and tabs too.
+pub fn one_line(text: &str) -> String {
+    escape(text, |letter| Some(letter.escape_default().to_string()))
+}
+
+/// JSON that is safe to print and still reads back unchanged. serde_json escapes only the controls below the space.
+pub fn json_line(value: &serde_json::Value) -> String {
+    escape(&value.to_string(), |letter| Some(format!("\\u{:04x}", u32::from(letter))))
+}
+
+/// Control characters, line and paragraph separators, and the marks that reorder text.
+fn is_active(letter: char) -> bool {
+    letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn is_layout(letter: char) -> bool {
+    matches!(letter, '\n' | '\t')
+}
+
+fn escape(text: &str, spell: impl Fn(char) -> Option<String>) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for letter in text.chars() {
+        match is_active(letter).then(|| spell(letter)).flatten() {
+            Some(spelling) => escaped += &spelling,
+            None => escaped.push(letter),
+        }
+    }
+    escaped
 }
 
 /// A closed stderr must not end a run.

@@ -1,11 +1,153 @@
 //! `rlvr query`
 
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  rlvr query")]
-pub struct Query {}
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use comfy_table::presets::ASCII_MARKDOWN;
+use rlvr_grpo::Result;
+use rlvr_ledger::QueryOptions;
+use serde_json::Value;
+
+use crate::output::{json_line, note, one_line, visible, written};
+
+/// A table needs all of its rows to size its columns, so a longer result is printed as several.
+const TABLE_ROWS: usize = 1000;
+/// The characters that a table's columns share, and the fewest that each may use.
+const TABLE_WIDTH: usize = 400;
+const CELL_WIDTH: usize = 48;
+
+/// Run read-only SQL (SQLite) over a run's `trajectories`, `turns` and `verdicts`, even while it trains
+#[derive(Args)]
+#[command(after_help = "Examples:
+  rlvr query runs/quickstart \"SELECT step, avg(reward), avg(passed) FROM trajectories GROUP BY step\"
+  rlvr query runs/quickstart \"SELECT id, response FROM trajectories WHERE passed LIMIT 10\" --json
+  rlvr query runs/quickstart \"PRAGMA table_info(trajectories)\"")]
+pub struct Query {
+    /// A run folder
+    run: PathBuf,
+    /// One statement
+    sql: String,
+    /// Print one JSON object per row
+    #[arg(long, conflicts_with = "csv")]
+    json: bool,
+    /// Print CSV, with a ' before text that a spreadsheet would take for a formula
+    #[arg(long)]
+    csv: bool,
+    /// Make the index again from the signed files
+    #[arg(long)]
+    rebuild: bool,
+    /// Give up after this long without a row; indexing does not count
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(default_value_t = QueryOptions::default().timeout.as_secs())]
+    timeout: u64,
+}
 
 impl Query {
-    pub fn run(self) -> rlvr_grpo::Result<()> {
-        Err(rlvr_grpo::Error::Failed("`rlvr query` is not built yet".to_owned()))
+    pub fn run(self) -> Result<()> {
+        let options = QueryOptions { rebuild: self.rebuild, timeout: Duration::from_secs(self.timeout) };
+        let out = BufWriter::new(io::stdout());
+        let mut printer = match (self.json, self.csv) {
+            (true, _) => Printer::Json(out),
+            (_, true) => Printer::Csv(out),
+            _ => Printer::Table { out, rows: Vec::new(), cut: false },
+        };
+        let (mut count, mut result) = (0, Ok(()));
+        let columns = rlvr_ledger::query(&self.run, &self.sql, &options, |columns, row| {
+            result = printer.row(columns, row, count);
+            count += 1;
+            result.is_ok()
+        })?;
+        written(result.and_then(|()| printer.finish(&columns, count)))
     }
+}
+
+type Stdout = BufWriter<io::Stdout>;
+
+enum Printer {
+    Json(Stdout),
+    Csv(Stdout),
+    Table { out: Stdout, rows: Vec<Vec<String>>, cut: bool },
+}
+
+impl Printer {
+    fn row(&mut self, columns: &[String], row: Vec<Value>, index: usize) -> io::Result<()> {
+        match self {
+            Self::Json(out) => writeln!(out, "{}", json_line(&columns.iter().cloned().zip(row).collect())),
+            Self::Csv(out) => {
+                if index == 0 {
+                    csv_header(out, columns)?;
+                }
+                csv_line(out, row.iter().map(csv_cell))
+            }
+            Self::Table { out, rows, cut } => {
+                if rows.len() == TABLE_ROWS {
+                    writeln!(out, "{}\n", table(columns, rows.drain(..)))?;
+                }
+                let width = CELL_WIDTH.max(TABLE_WIDTH / columns.len());
+                rows.push(row.iter().map(|cell| table_cell(cell, width, cut)).collect());
+                Ok(())
+            }
+        }
+    }
+
+    fn finish(self, columns: &[String], count: usize) -> io::Result<()> {
+        match self {
+            Self::Csv(mut out) if count == 0 => csv_header(&mut out, columns).and_then(|()| out.flush()),
+            Self::Json(mut out) | Self::Csv(mut out) => out.flush(),
+            Self::Table { mut out, rows, cut } => {
+                writeln!(out, "{}", table(columns, rows))?;
+                out.flush()?;
+                let hint = if cut { "; long text is cut here, but not by --json, --csv or `rlvr show`" } else { "" };
+                note(format!("{count} row{}{hint}", if count == 1 { "" } else { "s" }));
+                Ok(())
+            }
+        }
+    }
+}
+
+fn table(columns: &[String], rows: impl IntoIterator<Item = Vec<String>>) -> comfy_table::Table {
+    let mut table = comfy_table::Table::new();
+    table.load_style(ASCII_MARKDOWN).set_header(columns.iter().map(|name| one_line(name))).add_rows(rows);
+    table
+}
+
+fn table_cell(cell: &Value, width: usize, cut: &mut bool) -> String {
+    match cell {
+        Value::Null => "NULL".into(),
+        Value::String(text) => match text.char_indices().nth(width) {
+            Some((end, _)) => {
+                *cut = true;
+                one_line(&text[..end]) + "…"
+            }
+            None => one_line(text),
+        },
+        number => number.to_string(),
+    }
+}
+
+fn csv_header(out: &mut Stdout, columns: &[String]) -> io::Result<()> {
+    csv_line(out, columns.iter().map(|name| inert(name)))
+}
+
+fn csv_line(out: &mut Stdout, cells: impl Iterator<Item = String>) -> io::Result<()> {
+    let mut line = csv::Writer::from_writer(Vec::new());
+    line.write_record(cells)?;
+    out.write_all(&line.into_inner().map_err(|error| error.into_error())?)
+}
+
+fn csv_cell(cell: &Value) -> String {
+    match cell {
+        Value::Null => String::new(),
+        Value::String(text) => inert(text),
+        number => number.to_string(),
+    }
+}
+
+/// Text that neither a terminal nor a spreadsheet acts on. Some spreadsheets trim spaces, or fold full-width signs.
+fn inert(text: &str) -> String {
+    let text = visible(text);
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+    if is_formula || text.starts_with(['\t', '\n']) { format!("'{text}") } else { text }
 }

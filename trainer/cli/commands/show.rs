@@ -1,11 +1,149 @@
 //! `rlvr show`
 
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  rlvr show")]
-pub struct Show {}
+use std::path::PathBuf;
+
+use clap::Args;
+use rlvr_grpo::Result;
+use rlvr_ledger::{Episode, Message, Split, Turn, Verdict};
+use serde_json::{Value, json};
+
+use crate::output::{json_line, number, one_line, print, visible};
+
+/// Print an episode or a whole group, with each verdict and its reason
+#[derive(Args)]
+#[command(after_help = "Examples:\n  rlvr show runs/quickstart s3-g0-r7\n  rlvr show runs/quickstart s3-g0")]
+pub struct Show {
+    /// A run folder
+    run: PathBuf,
+    /// An episode (s3-g0-r7 is step 3, group 0, rollout 7) or a group (s3-g0)
+    id: String,
+    /// Print the stored records, one JSON object per episode
+    #[arg(long)]
+    json: bool,
+}
 
 impl Show {
-    pub fn run(self) -> rlvr_grpo::Result<()> {
-        Err(rlvr_grpo::Error::Failed("`rlvr show` is not built yet".to_owned()))
+    pub fn run(self) -> Result<()> {
+        let episodes = rlvr_ledger::find_episodes(&self.run, &self.id)?;
+        if self.json {
+            return episodes.iter().try_for_each(|episode| print(json_line(&json!(episode))));
+        }
+        let mut page = Page::default();
+        page.group(&episodes);
+        print(page.0.join("\n"))
     }
+}
+
+/// Every line of recorded text stands behind a bar, so that none can pass for a verdict or a heading.
+#[derive(Default)]
+struct Page(Vec<String>);
+
+impl Page {
+    fn line(&mut self, line: impl AsRef<str>) {
+        self.0.push(one_line(line.as_ref()));
+    }
+
+    fn quote(&mut self, text: &str) {
+        self.0.extend(visible(text).lines().map(|line| format!("  | {line}")));
+    }
+
+    fn group(&mut self, episodes: &[Episode]) {
+        let Some(first) = episodes.first() else { return };
+        let Episode { group_id, step, env_id, task_id, timestamp, .. } = first;
+        let split = if first.split == Split::Train { "train" } else { "eval" };
+        self.line(format!("group {group_id}: step {step}, {split}, environment {env_id}, task {task_id}, {timestamp}"));
+        if episodes.len() > 1 {
+            let rewards: Vec<f64> = episodes.iter().filter_map(|episode| episode.reward).collect();
+            let mean = (!rewards.is_empty()).then(|| rewards.iter().sum::<f64>() / rewards.len() as f64);
+            self.line(format!(
+                "{} episodes, {} passed, {} ungradable, mean reward {}",
+                episodes.len(),
+                episodes.iter().filter(|episode| episode.passed).count(),
+                episodes.len() - rewards.len(),
+                number(mean, 3)
+            ));
+        }
+        let shared = episodes.iter().all(|episode| (prompt(episode), &episode.tools) == (prompt(first), &first.tools));
+        if shared {
+            self.line("");
+            self.opening(first);
+        }
+        for episode in episodes {
+            self.line("");
+            self.episode(episode, !shared);
+        }
+    }
+
+    fn opening(&mut self, episode: &Episode) {
+        self.values("tools", &episode.tools);
+        prompt(episode).iter().for_each(|message| self.message(message));
+    }
+
+    fn episode(&mut self, episode: &Episode, with_opening: bool) {
+        let Episode { id, reward, passed, advantage, turns, .. } = episode;
+        let tokens: usize = episode.segments.iter().map(|segment| segment.logprobs.len()).sum();
+        let of_max = reward.and(episode.max_reward).map_or(String::new(), |max| format!(" of {max:.3}"));
+        self.line(format!(
+            "episode {id}: {}{of_max}, advantage {advantage:+.3}, {tokens} sampled tokens{}",
+            result(*reward, *passed),
+            if episode.truncated { ", truncated" } else { "" }
+        ));
+        if with_opening {
+            self.opening(episode);
+        }
+        for (index, turn) in turns.iter().enumerate() {
+            if index > 0 {
+                turn.state.iter().for_each(|message| self.message(message));
+            }
+            self.action(turn, (turns.len() > 1).then_some(index));
+            turn.verdicts.iter().for_each(|verdict| self.verdict(verdict));
+        }
+        if !turns.is_empty() {
+            episode.final_state.iter().for_each(|message| self.message(message));
+        }
+        let is_told = turns.iter().flat_map(|turn| &turn.verdicts).any(|verdict| verdict.reason == episode.reason);
+        if !is_told && !episode.reason.is_empty() {
+            self.line("reason");
+            self.quote(&episode.reason);
+        }
+    }
+
+    fn action(&mut self, turn: &Turn, index: Option<usize>) {
+        let place = index.map(|index| format!(" (turn {index}, reward {})", number(turn.reward, 3)));
+        self.line(format!("assistant{}", place.unwrap_or_default()));
+        self.quote(&turn.action);
+        if let Some(message) = &turn.message {
+            self.values("tool calls", &message.tool_calls);
+        }
+    }
+
+    fn message(&mut self, message: &Message) {
+        let name = message.name.as_ref().map(|name| format!(" ({name})"));
+        self.line(format!("{}{}", message.role, name.unwrap_or_default()));
+        self.quote(&message.content);
+        self.values("tool calls", &message.tool_calls);
+    }
+
+    fn values(&mut self, heading: &str, values: &[Value]) {
+        if !values.is_empty() {
+            self.line(heading);
+            values.iter().for_each(|value| self.quote(&value.to_string()));
+        }
+    }
+
+    fn verdict(&mut self, verdict: &Verdict) {
+        let Verdict { name, weight, reward, passed, reason, .. } = verdict;
+        self.line(format!("verdict {name}: {}, weight {weight}", result(*reward, *passed)));
+        self.quote(reason);
+    }
+}
+
+/// An episode that broke before its first action has its prompt as its final state.
+fn prompt(episode: &Episode) -> &[Message] {
+    episode.turns.first().map_or(&episode.final_state, |turn| &turn.state)
+}
+
+fn result(reward: Option<f64>, passed: bool) -> String {
+    let word = if passed { "passed" } else { "failed" };
+    reward.map_or("ungradable".into(), |reward| format!("{word}, reward {reward:.3}"))
 }

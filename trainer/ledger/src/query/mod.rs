@@ -1,1 +1,84 @@
-//! query
+//! Reading a run's episodes: by SQL over a derived index, or by id.
+
+mod chain;
+mod index;
+mod sql;
+mod tables;
+
+use std::path::Path;
+use std::time::Duration;
+
+use serde_json::Value;
+
+pub(crate) use chain::Chain;
+use index::Trouble;
+pub(crate) use sql::Select;
+pub(crate) use tables::Tables;
+
+use crate::{Episode, Error, Result};
+
+#[derive(Clone, Debug)]
+pub struct QueryOptions {
+    /// Throw the index away first.
+    pub rebuild: bool,
+    /// The longest wait for the next row.
+    pub timeout: Duration,
+}
+
+impl Default for QueryOptions {
+    fn default() -> Self {
+        Self { rebuild: false, timeout: Duration::from_secs(60) }
+    }
+}
+
+/// Runs one read-only statement over the committed steps of a run, which may be live, and returns the names of its
+/// columns. `each` is given those names and a row, and says whether it wants another.
+pub fn query(
+    dir: &Path,
+    sql: &str,
+    options: &QueryOptions,
+    mut each: impl FnMut(&[String], Vec<Value>) -> bool,
+) -> Result<Vec<String>> {
+    let chain = Chain::open(dir)?;
+    let select = Select::check(sql, options.timeout)?;
+    let mut rebuild = options.rebuild;
+    loop {
+        let (db, path) = index::open(&chain, rebuild)?;
+        let mut started = false;
+        let result = select.run(db, |row| {
+            started = true;
+            each(select.columns(), row)
+        });
+        match result.map_err(Trouble::from) {
+            Ok(()) => return Ok(select.columns().to_vec()),
+            Err(trouble) if trouble.is_damage() && !rebuild && !started => rebuild = true,
+            Err(trouble) if trouble.is_damage() => {
+                let cause = "the index is damaged, so the result is incomplete; run the query again with --rebuild";
+                return Err(Error::fault(path.display(), cause));
+            }
+            Err(Trouble::Sql(error)) => return Err(select.blame(error, &path)),
+            Err(Trouble::Run(error)) => return Err(error),
+        }
+    }
+}
+
+/// The episode with this id, or all of the group with this id, straight from the signed files.
+pub fn find_episodes(dir: &Path, id: &str) -> Result<Vec<Episode>> {
+    let chain = Chain::open(dir)?;
+    let refuse = |why: String| Error::Input(format!("{} has no episode or group {id:?}: {why}", dir.display()));
+    let step = id.strip_prefix('s').and_then(|rest| rest.split_once('-')).and_then(|(step, _)| step.parse().ok());
+    let Some(step) = step else {
+        return Err(refuse("an episode's id is like s3-g0-r7, and a group's like s3-g0".into()));
+    };
+    let last = chain.last_committed()?;
+    if !(1..=last).contains(&step) {
+        return Err(refuse(format!("the run has {last} committed steps")));
+    }
+    let mut episodes = chain.episodes_of(step)?;
+    let known = match (episodes.first(), episodes.last()) {
+        (Some(first), Some(last)) => format!("step {step} has the episodes {} to {}", first.id, last.id),
+        _ => format!("step {step} has no episodes"),
+    };
+    episodes.retain(|episode| episode.id == id || episode.group_id == id);
+    if episodes.is_empty() { Err(refuse(known)) } else { Ok(episodes) }
+}

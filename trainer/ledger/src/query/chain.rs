@@ -1,0 +1,88 @@
+//! Reads committed steps in order, from any point of the chain, in batches of bounded size.
+
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+
+use crate::layout::{MANIFESTS, OPENING};
+use crate::manifest::Opening;
+use crate::trajectory::{self, Proofs};
+use crate::{Digest, Episode, Error, Manifest, PublicKey, Result, envelope, files};
+
+const BATCH_BYTES: u64 = 4 << 20;
+const BATCH_STEPS: usize = 256;
+
+/// A place in a run's chain. Unlike a [`Run`](crate::Run), it costs nothing for the steps that it starts after.
+#[derive(Clone)]
+pub(crate) struct Chain {
+    pub dir: PathBuf,
+    pub run_id: String,
+    /// The last step read, and the digest of its manifest, which covers all before it.
+    pub step: u64,
+    pub head: Digest,
+    /// Where given, only these may have signed a step.
+    pub keys: Option<Vec<PublicKey>>,
+}
+
+impl Chain {
+    /// The place before the first step.
+    pub fn open(dir: &Path) -> Result<Self> {
+        if !dir.join(OPENING).exists() {
+            let cause = if dir.exists() { format!("it has no {OPENING}") } else { "it does not exist".into() };
+            let shown = dir.display();
+            return Err(Error::Input(format!(
+                "{shown} is not a run: {cause}; give the `out` folder of a training run"
+            )));
+        }
+        let (opening, head) = envelope::read::<Opening>(dir, OPENING)?;
+        Ok(Self { dir: dir.to_owned(), run_id: opening.run_id, step: 0, head, keys: None })
+    }
+
+    pub fn last_committed(&self) -> Result<u64> {
+        Ok(MANIFESTS.steps(&self.dir)?.pop().unwrap_or(0))
+    }
+
+    /// The place after `step`, if that step's manifest is still the one with the digest `head`.
+    pub fn after(&self, step: u64, head: &str) -> Result<Option<Self>> {
+        let path = self.dir.join(if step == 0 { OPENING.into() } else { MANIFESTS.name(step) });
+        if files::open_regular(&path)?.is_none() {
+            return Ok(None);
+        }
+        let found = Digest::of_file(&path)?;
+        Ok((found.to_string() == head).then(|| Self { step, head: found, ..self.clone() }))
+    }
+
+    /// The episodes of each of the next few steps up to `last`, checked against their manifests.
+    pub fn next_batch(&mut self, last: u64) -> Result<Vec<Vec<Episode>>> {
+        let (mut manifests, mut bytes) = (Vec::new(), 0u64);
+        while self.step < last && bytes < BATCH_BYTES && manifests.len() < BATCH_STEPS {
+            let (manifest, digest) = self.manifest(self.step + 1)?;
+            if manifest.previous != self.head {
+                let cause = "the chain is broken: it was not written after the step before it";
+                return Err(Error::fault(MANIFESTS.name(manifest.step), cause));
+            }
+            (self.step, self.head) = (manifest.step, digest);
+            bytes = bytes.saturating_add(manifest.trajectory_bytes);
+            manifests.push(manifest);
+        }
+        // Collecting in two goes yields the earliest fault, and not the first that some thread met.
+        let read = |manifest| trajectory::read(&self.dir, manifest, Proofs::Skip);
+        manifests.par_iter().map(read).collect::<Vec<_>>().into_iter().collect()
+    }
+
+    pub fn episodes_of(&self, step: u64) -> Result<Vec<Episode>> {
+        trajectory::read(&self.dir, &self.manifest(step)?.0, Proofs::Skip)
+    }
+
+    fn manifest(&self, step: u64) -> Result<(Manifest, Digest)> {
+        let name = MANIFESTS.name(step);
+        let (manifest, digest) = envelope::read::<Manifest>(&self.dir, &name)?;
+        if manifest.run_id != self.run_id || manifest.step != step {
+            return Err(Error::fault(name, "it was signed for another run or step"));
+        }
+        if self.keys.as_ref().is_some_and(|keys| !keys.contains(&manifest.public_key)) {
+            return Err(Error::fault(name, "replaced since the run was verified"));
+        }
+        Ok((manifest, digest))
+    }
+}
