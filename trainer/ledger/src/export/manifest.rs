@@ -124,8 +124,11 @@ impl fmt::Display for ExportReport {
             let state = if *sealed { "sealed" } else { "unfinished" };
             writeln!(f, "from run {}, {state} at step {steps}", run_id.escape_debug())?;
         }
-        let trust =
-            if self.pinned { "pinned with --key" } else { "the export's own copy; pin it with --key to know who signed" };
+        let trust = if self.pinned {
+            "pinned with --key"
+        } else {
+            "the export's own copy; pin it with --key to know who signed"
+        };
         write!(f, "key {}: {trust}", self.key.fingerprint())
     }
 }
