@@ -1,28 +1,37 @@
-//! Measures how fast short episodes are committed, verified and resumed.
+//! Commits a run of short episodes, and prints as JSON how long signing and writing took.
+//! `scripts/ledger_benchmark.py` times the commands that read it.
 //!
-//! `cargo run --release -p rlvr-ledger --example throughput -- [EPISODES]`
+//! `cargo run --release --example throughput -p rlvr-ledger -- NEW_FOLDER EPISODES EPISODES_PER_STEP`
 
 use std::error::Error;
+use std::path::Path;
 use std::time::Instant;
 
-use rlvr_ledger::{Episode, Message, Provenance, Run, RunWriter, Segment, Setup, SftFilter, SigningKey, Turn, verify};
+use rlvr_ledger::{Episode, Message, Provenance, RunWriter, Segment, Setup, SftFilter, SigningKey, Turn, Verdict};
+use serde_json::json;
 
-const PER_STEP: u64 = 64;
+const GROUP: u64 = 8;
+const TASKS: u64 = 7473;
 
-/// 48 prompt tokens and 32 sampled ones. Every other episode passes.
-fn episode(step: u64, index: u32) -> Episode {
-    let passed = index.is_multiple_of(2);
+/// 48 prompt tokens and 32 sampled ones. Every other episode passes, and no two are the same.
+fn episode(number: u64, index: u64) -> Episode {
+    let passed = number.is_multiple_of(2);
     let reward = Some(f64::from(passed));
-    let state = vec![Message::new("user", format!("What is {step} + {}? Answer with a number.", index / 8))];
-    let action = format!("Attempt {index}: {}", "the sum is as follows. ".repeat(4));
+    let task = number / GROUP * 2719 % TASKS;
+    let state = vec![Message::new("user", format!("What is {task} + 1? Answer with a number."))];
+    let action = format!("Attempt {number}: {}", "the sum is as follows. ".repeat(4));
+    let verdicts = vec![Verdict { name: "correct".into(), weight: 1.0, reward, passed, ..Verdict::default() }];
     Episode {
-        group: index / 8,
-        rollout: index % 8,
+        group: (index / GROUP) as u32,
+        rollout: (index % GROUP) as u32,
+        env_id: "math".into(),
+        task_id: format!("train/{task}"),
         reward,
+        max_reward: Some(1.0),
         passed,
-        turns: vec![Turn { state, action, end: 80, reward, ..Turn::default() }],
+        turns: vec![Turn { state, action, end: 80, reward, verdicts, ..Turn::default() }],
         segments: vec![Segment {
-            tokens: (0..80).map(|position| position * 577 + index).collect(),
+            tokens: (0..80).map(|position| position * 577 + index as u32).collect(),
             mask: (0..80).map(|position| u8::from(position >= 48)).collect(),
             logprobs: (1..=32).map(|position| -1.7 / position as f32).collect(),
         }],
@@ -31,30 +40,21 @@ fn episode(step: u64, index: u32) -> Episode {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let steps = std::env::args().nth(1).map_or(Ok(100_000), |count| count.parse::<u64>())?.div_ceil(PER_STEP);
-    let dir = tempfile::tempdir()?;
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    let [dir, count, per_step] = &args[..] else { return Err("give NEW_FOLDER EPISODES EPISODES_PER_STEP".into()) };
+    let (count, per_step) = (count.parse::<u64>()?.max(1), per_step.parse::<u64>()?.max(1));
     let setup = Setup { config: String::new(), key: SigningKey::generate(), sft: SftFilter::default() };
-    let report = |what: &str, start: Instant| {
-        let seconds = start.elapsed().as_secs_f64();
-        let (rate, per_step) = ((steps * PER_STEP) as f64 / seconds, 1e3 * seconds / steps as f64);
-        println!("{what}: {rate:.0} episodes/s, {per_step:.2} ms per step of {PER_STEP}");
-    };
+    let mut writer = RunWriter::create(Path::new(dir), setup)?;
 
-    let start = Instant::now();
-    let mut writer = RunWriter::create(dir.path(), setup.clone())?;
+    let steps = count.div_ceil(per_step);
+    let mut seconds = 0.0;
     for step in 1..=steps {
-        let mut episodes: Vec<Episode> = (0..PER_STEP as u32).map(|index| episode(step, index)).collect();
+        let first = (step - 1) * per_step;
+        let mut episodes: Vec<_> = (first..count.min(first + per_step)).map(|n| episode(n, n - first)).collect();
+        let start = Instant::now();
         writer.commit(step, &mut episodes, Provenance::default())?;
+        seconds += start.elapsed().as_secs_f64();
     }
-    drop(writer);
-    report("commit", start);
-
-    let start = Instant::now();
-    assert_eq!(verify(dir.path(), &[])?.episodes, steps * PER_STEP);
-    report("verify", start);
-
-    let start = Instant::now();
-    RunWriter::resume(Run::open(dir.path())?.ok_or("the run is gone")?, setup)?;
-    report("resume", start);
+    println!("{}", json!({ "steps": steps, "seconds_per_step": seconds / steps as f64 }));
     Ok(())
 }
