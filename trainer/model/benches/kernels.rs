@@ -3,6 +3,8 @@
 //! `cargo bench -p rlvr-model`. The kernels are private, so their files are compiled in here.
 #![allow(dead_code, unused_imports)]
 
+#[path = "../src/ops/tuned/block.rs"]
+mod block;
 #[path = "../src/ops/tuned/matmul.rs"]
 mod matmul;
 #[path = "../src/ops/tuned/simd.rs"]
@@ -11,9 +13,10 @@ mod simd;
 use std::hint::black_box;
 use std::time::Instant;
 
+use block::Block;
 use half::bf16;
-use matmul::{Panels, Values};
-use simd::{Floats, HEIGHT, Panel, Strided, WIDTH};
+use matmul::{Packed, Panels, Values};
+use simd::{Floats, Isa, Strided, WIDTH};
 
 /// Outputs and inputs of each linear layer of a block.
 const BLOCK: [(usize, usize); 7] =
@@ -34,12 +37,13 @@ fn gigaflops(multiply_adds: usize, mut work: impl FnMut()) -> f64 {
 fn peak() -> f64 {
     const DEPTH: usize = 256;
     const REPEATS: usize = 200_000;
-    gigaflops(rayon::current_num_threads() * REPEATS * DEPTH * HEIGHT * WIDTH, || {
+    let height = Isa::best().height();
+    gigaflops(rayon::current_num_threads() * REPEATS * DEPTH * height * WIDTH, || {
         rayon::broadcast(|_| {
-            let (left, rows) = ([0.0; HEIGHT * DEPTH], [Floats::default(); DEPTH]);
-            let mut sums = [Floats::default(); HEIGHT];
-            let panel = Panel { rows: &rows, stride: 1, depth: DEPTH, prefetch: (0, 0) };
-            (0..REPEATS).for_each(|_| simd::tile(black_box(&mut sums), Strided::rows(&left, DEPTH), panel));
+            let (left, rows, mut sums) =
+                (vec![0.0; height * DEPTH], [Floats::default(); DEPTH], vec![0.0; height * WIDTH]);
+            let (mut sums, left) = (Block::of(&mut sums, WIDTH, 0..WIDTH), Strided::rows(&left, DEPTH));
+            (0..REPEATS).for_each(|_| matmul::add_product(black_box(&mut sums), left, Packed::by_panel(&rows, DEPTH)));
         });
     })
 }
@@ -58,14 +62,13 @@ fn products() {
         let mut out = vec![0.0; rows * 1536];
         let forward = gigaflops(rows * size, || {
             for &(ref panels, _, outputs, inputs) in &weights {
-                matmul::add_packed(&mut out[..rows * outputs], outputs, &[(&x, panels, inputs)]);
+                matmul::add_packed(Block::of(&mut out[..rows * outputs], outputs, 0..outputs), &[(&x, panels, inputs)]);
             }
         });
         let by_input = gigaflops(rows * size, || {
             for &(_, ref values, outputs, inputs) in &weights {
                 matmul::add_row_major(
-                    &mut out[..rows * inputs],
-                    inputs,
+                    Block::of(&mut out[..rows * inputs], inputs, 0..inputs),
                     &[(Strided::rows(&x, outputs), Values::Bf16(values), outputs)],
                 );
             }
@@ -73,8 +76,7 @@ fn products() {
         let by_weight = gigaflops(rows * size, || {
             for (&(_, _, outputs, inputs), gradient) in weights.iter().zip(&mut gradients) {
                 matmul::add_row_major(
-                    gradient,
-                    inputs,
+                    Block::of(gradient, inputs, 0..inputs),
                     &[(Strided::rows(&x, outputs).transposed(), Values::F32(&x), rows)],
                 );
             }

@@ -3,16 +3,16 @@
 //! The sequences form a tree: an opening that several groups share, the rest of each group's prompt, and the
 //! completions. Each level goes forward before the next and backward after it, so that the gradient of its keys and
 //! values has been added up by then. A prompt's last token is the first row of each completion, so only completions
-//! have an output.
+//! have an output. Where the ops can, sequences of one batch that begin alike also share those first rows.
 
 use std::ops::Range;
 
 use candle_core::Tensor;
 
-use crate::decoder::{Batch, Place, runs};
+use crate::batch::{Batch, Place, Tree, runs};
 use crate::openings::{common, openings};
 use crate::ops::{Cache, Slope};
-use crate::tape::{Replay, Row, Tape};
+use crate::tape::{Replay, Selection, Tape};
 use crate::{Gradients, Kept, Model, Result};
 
 /// The output head runs on this many tokens at a time, so memory does not grow with tokens x vocabulary.
@@ -51,9 +51,22 @@ struct Completion<'a> {
     positions: Range<usize>,
 }
 
+impl<'a> Completion<'a> {
+    fn tokens(&self) -> &'a [u32] {
+        &self.sequence.tokens[self.positions.clone()]
+    }
+}
+
 struct Group<'a> {
     prompt: &'a [u32],
     completions: Vec<Completion<'a>>,
+}
+
+impl Group<'_> {
+    /// A sequence of the sampler that begins with the prompt.
+    fn slot(&self) -> Option<usize> {
+        self.completions[0].sequence.slot
+    }
 }
 
 fn groups<'a>(sequences: &[Sequence<'a>]) -> Vec<Group<'a>> {
@@ -120,38 +133,48 @@ impl<'a> Walk<'a> {
     }
 
     fn all(&mut self, sequences: &[Sequence<'_>]) -> Result<()> {
-        let (groups, most) = (groups(sequences), self.pass.micro_batch);
+        let (mut groups, most) = (groups(sequences), self.pass.micro_batch);
+        if self.pass.model.ops.merges() {
+            groups.iter_mut().for_each(|group| group.completions.sort_by_key(Completion::tokens));
+            groups.sort_by_key(|group| group.prompt);
+        }
         for opening in openings(&groups.iter().map(|group| group.prompt).collect::<Vec<_>>()) {
             let groups: Vec<&Group> = opening.members.iter().map(|&member| &groups[member]).collect();
-            self.behind(Place::default(), &[opening.tokens], |walk, places| {
+            let slot = groups.first().and_then(|group| group.slot());
+            self.behind(Place::default(), &[(opening.tokens, slot)], |walk, places| {
                 runs(&groups, most, |group| group.prompt.len() - opening.tokens.len()).try_for_each(|wave| {
-                    let prompts: Vec<&[u32]> = wave.iter().map(|group| &group.prompt[opening.tokens.len()..]).collect();
-                    walk.behind(places[0], &prompts, |walk, places| {
-                        let completions = wave
-                            .iter()
-                            .zip(places)
-                            .flat_map(|(group, &place)| group.completions.iter().map(move |it| (place, it)));
-                        runs(&completions.collect::<Vec<_>>(), most, |it| it.1.positions.len())
-                            .try_for_each(|run| walk.complete(run))
-                    })
+                    let prompts = wave.iter().map(|group| (&group.prompt[opening.tokens.len()..], group.slot()));
+                    walk.behind(places[0], &Vec::from_iter(prompts), |walk, places| walk.complete(wave, places))
                 })
             })?;
         }
         Ok(())
     }
 
-    /// Adds a new sequence behind `parent` to a batch, and returns the place where it ends.
-    fn push(&mut self, batch: &mut Batch, parent: Place, tokens: &[u32]) -> Place {
+    fn shared(&self, work: &Work<'_>, parent: Place, tokens: &[u32]) -> usize {
+        if self.pass.model.ops.merges() { work.tree.shared(parent, tokens) } else { 0 }
+    }
+
+    /// Adds a sequence behind `parent`, which the sampler had in `slot`, and returns the place where it ends.
+    fn push<'b>(&mut self, work: &mut Work<'b>, parent: Place, tokens: &'b [u32], slot: Option<usize>) -> Place {
         self.slots += 1;
-        let mut place = parent.child(self.slots);
-        batch.push(&mut place, tokens);
+        let place = work.tree.push(parent, tokens, self.shared(work, parent, tokens), self.slots);
+        work.sources.resize(work.tree.batch.spans.len(), slot);
         place
     }
 
-    /// Goes forward, with a tape if there is to be a backward pass.
-    fn forward(&mut self, batch: &Batch) -> Result<(Tensor, Tape)> {
+    /// Takes a batch's activations from the sampler, or else goes forward.
+    fn forward(&mut self, work: &Work<'_>) -> Result<Activations<'a>> {
+        let batch = &work.tree.batch;
+        let positions = batch.spans.iter().map(|span| span.position..span.position + span.rows);
+        if let Some(kept) = self.pass.kept
+            && let Some(rows) = kept.select(work.sources.iter().copied().zip(positions))
+        {
+            return Ok(Activations::Kept(&kept.tape, rows));
+        }
         let mut tape = Tape::new(self.pass.model.architecture(), self.pass.allowance);
-        Ok((self.pass.model.forward(batch, &mut *self.cache, self.gradients.is_some().then_some(&mut tape))?, tape))
+        let output = self.pass.model.forward(batch, &mut *self.cache, self.gradients.is_some().then_some(&mut tape))?;
+        Ok(Activations::Fresh(tape, output))
     }
 
     /// Goes backward if there are gradients to add to, and frees the batch's keys and values.
@@ -167,85 +190,89 @@ impl<'a> Walk<'a> {
     fn behind(
         &mut self,
         parent: Place,
-        prefixes: &[&[u32]],
+        prefixes: &[(&[u32], Option<usize>)],
         then: impl FnOnce(&mut Self, &[Place]) -> Result<()>,
     ) -> Result<()> {
-        let mut batch = Batch::default();
-        let places: Vec<Place> = prefixes.iter().map(|prefix| self.push(&mut batch, parent, prefix)).collect();
+        let mut work = Work::default();
+        let places = Vec::from_iter(prefixes.iter().map(|&(prefix, slot)| self.push(&mut work, parent, prefix, slot)));
+        let (batch, Pass { model, allowance, .. }) = (&work.tree.batch, self.pass);
         if batch.tokens.is_empty() {
             return then(self, &places);
         }
-        let (hidden, tape) = self.forward(&batch)?;
-        let allowance = self.pass.allowance;
-        self.pass.allowance = allowance.saturating_sub(tape.bytes());
+        let activations = self.forward(&work)?;
+        match &activations {
+            Activations::Kept(..) => model.refill(batch, &mut *self.cache, activations.replay())?,
+            Activations::Fresh(tape, _) => self.pass.allowance = allowance.saturating_sub(tape.bytes()),
+        }
         then(self, &places)?;
         self.pass.allowance = allowance;
-        self.backward(&batch, Replay { tape: &tape, rows: None }, hidden.zeros_like()?)
+        self.backward(batch, activations.replay(), activations.output(model)?.zeros_like()?)
     }
 
-    /// Where the sampler's tape has the rows of these completions, if it has them all.
-    fn kept_rows(&self, completions: &[(Place, &Completion<'_>)]) -> Option<(&'a Tape, Vec<Row>)> {
-        let (kept, mut rows) = (self.pass.kept?, Vec::new());
-        for (_, Completion { sequence, positions, .. }) in completions {
-            let (start, trail) = kept.trails.get(&sequence.slot?)?;
-            rows.extend(trail.get(positions.start.checked_sub(*start)?..positions.end - start)?);
-        }
-        Some((&kept.tape, rows))
-    }
-
-    fn complete(&mut self, completions: &[(Place, &Completion<'_>)]) -> Result<()> {
-        let mut batch = Batch::default();
-        let mut sampled = Vec::new();
-        for &(prompt, Completion { index, sequence, positions }) in completions {
+    /// Works through the completions of groups whose prompts end at `places`, a micro-batch at a time.
+    fn complete(&mut self, groups: &[&Group<'_>], places: &[Place]) -> Result<()> {
+        let completions =
+            groups.iter().zip(places).flat_map(|(group, &at)| group.completions.iter().map(move |it| (at, it)));
+        let mut work = Work::default();
+        for (prompt, completion @ Completion { index, sequence, positions }) in completions {
+            let (tokens, rows) = (completion.tokens(), work.tree.batch.tokens.len());
+            if rows > 0 && rows + tokens.len() - self.shared(&work, prompt, tokens) > self.pass.micro_batch {
+                self.finish(std::mem::take(&mut work))?;
+            }
+            self.push(&mut work, prompt, tokens, sequence.slot);
             let predicting = positions.clone().filter(|position| sequence.mask[position + 1] != 0);
-            sampled.extend(predicting.enumerate().map(|(nth, position)| Sampled {
-                row: (batch.tokens.len() + position - positions.start) as u32,
+            work.sampled.extend(predicting.enumerate().map(|(nth, position)| Sampled {
+                row: work.tree.row(position - positions.start) as u32,
                 token: sequence.tokens[position + 1],
                 sequence: *index,
                 nth,
             }));
-            self.push(&mut batch, prompt, &sequence.tokens[positions.clone()]);
         }
-        let (model, kept, mut fresh) = (self.pass.model, self.kept_rows(completions), None);
-        let (hidden, replay) = match &kept {
-            Some((tape, rows)) => {
-                let replay = Replay { tape, rows: Some(rows) };
-                (replay.stream(model.ops, model.architecture().layers)?, replay)
-            }
-            None => {
-                let (hidden, tape) = fresh.insert(self.forward(&batch)?);
-                (hidden.clone(), Replay { tape, rows: None })
-            }
-        };
-        let dy = self.head(&hidden, &sampled)?;
-        self.backward(&batch, replay, dy)
+        self.finish(work)
+    }
+
+    fn finish(&mut self, mut work: Work<'_>) -> Result<()> {
+        let activations = self.forward(&work)?;
+        // A sequence's rows rise with its positions, so its tokens stay in order.
+        work.sampled.sort_by_key(|it| it.row);
+        let dy = self.head(&activations.output(self.pass.model)?, &work.sampled)?;
+        self.backward(&work.tree.batch, activations.replay(), dy)
     }
 
     /// Hands each sampled token's log-prob to `slope`, and returns the gradient by `hidden`.
     fn head(&mut self, hidden: &Tensor, sampled: &[Sampled]) -> Result<Tensor> {
-        let Pass { model, temperature, .. } = self.pass;
-        let rows = |sampled: &[Sampled]| Tensor::from_iter(sampled.iter().map(|it| it.row), hidden.device());
+        let (Pass { model, temperature, .. }, device) = (self.pass, hidden.device());
+        let by_row: Vec<&[Sampled]> = sampled.chunk_by(|a, b| a.row == b.row).collect();
+        let rows = |by_row: &[&[Sampled]]| Tensor::from_iter(by_row.iter().map(|it| it[0].row), device);
         let mut d_rows = Vec::new();
-        for chunk in sampled.chunks(sampled.len().div_ceil(sampled.len().div_ceil(HEAD_TOKENS))) {
-            let tokens: Vec<u32> = chunk.iter().map(|it| it.token).collect();
+        for chunk in by_row.chunks(by_row.len().div_ceil(by_row.len().div_ceil(HEAD_TOKENS))) {
             let hidden = hidden.index_select(&rows(chunk)?, 0)?;
             let log_probs = model.log_probs(&hidden, temperature)?; // [chunk, vocab]
-            let picked = log_probs.gather(&Tensor::new(tokens.as_slice(), hidden.device())?.unsqueeze(1)?, 1)?;
-            let picked = picked.flatten_all()?.to_vec1::<f32>()?.into_iter().zip(chunk);
-            let slopes = picked.enumerate().map(|(row, (log_prob, it))| Slope {
+            let sampled = chunk.iter().enumerate().flat_map(|(row, sampled)| sampled.iter().map(move |it| (row, it)));
+            let vocab = model.architecture().vocab;
+            let at = Tensor::from_iter(sampled.clone().map(|(row, it)| (row * vocab) as u32 + it.token), device)?;
+            let picked = log_probs.flatten_all()?.index_select(&at, 0)?.to_vec1::<f32>()?;
+            let slopes = sampled.zip(picked).map(|((row, it), log_prob)| Slope {
                 row,
                 token: it.token,
                 slope: (self.slope)(it.sequence, it.nth, log_prob) / temperature,
             });
             let slopes: Vec<Slope> = slopes.collect();
             if let Some(gradients) = &mut self.gradients {
-                let d_logits = model.ops.log_softmax_back(&log_probs, &slopes)?;
-                d_rows.push(model.head_back(&hidden, &d_logits, gradients)?);
+                d_rows.push(model.head_back(&hidden, &model.ops.log_softmax_back(&log_probs, &slopes)?, gradients)?);
             }
         }
         let zeros = hidden.zeros_like()?;
-        Ok(if d_rows.is_empty() { zeros } else { zeros.index_add(&rows(sampled)?, &Tensor::cat(&d_rows, 0)?, 0)? })
+        Ok(if d_rows.is_empty() { zeros } else { zeros.index_add(&rows(&by_row)?, &Tensor::cat(&d_rows, 0)?, 0)? })
     }
+}
+
+/// One batch: for each of its spans the sampler's sequence that had those tokens, and the tokens that it predicts.
+#[derive(Default)]
+struct Work<'a> {
+    tree: Tree<'a>,
+    sources: Vec<Option<usize>>,
+    sampled: Vec<Sampled>,
 }
 
 /// A sampled token, the row of its batch that predicts it, and its place for `slope`.
@@ -254,4 +281,27 @@ struct Sampled {
     token: u32,
     sequence: usize,
     nth: usize,
+}
+
+/// What the backward pass of a batch starts from.
+enum Activations<'a> {
+    Kept(&'a Tape, Selection),
+    /// With the last block's output.
+    Fresh(Tape, Tensor),
+}
+
+impl Activations<'_> {
+    fn replay(&self) -> Replay<'_> {
+        match self {
+            Self::Kept(tape, rows) => Replay { tape, rows: Some(rows) },
+            Self::Fresh(tape, _) => Replay { tape, rows: None },
+        }
+    }
+
+    fn output(&self, model: &Model) -> Result<Tensor> {
+        match self {
+            Self::Kept(..) => Ok(self.replay().stream(model.ops, model.architecture().layers)?),
+            Self::Fresh(_, output) => Ok(output.clone()),
+        }
+    }
 }

@@ -1,89 +1,24 @@
 //! The decoder's forward pass and, mirroring it line by line, its backward pass.
 
-use candle_core::{DType, Error, Result, Tensor};
+use candle_core::{DType, Result, Tensor};
 
-use crate::Target::{self, Down, Gate, Key, Output, Query, Up, Value};
-use crate::model::{Block, Id, Linear};
-use crate::ops::{Cache, Span};
+use crate::Target::{Down, Gate, Key, Output, Query, Up, Value};
+use crate::batch::Batch;
+use crate::linear::Input;
+use crate::model::{Block, Id};
+use crate::ops::Cache;
 use crate::tape::{Mlp, Replay, Tape};
-use crate::{Gradients, Lora, Model};
+use crate::{Gradients, Model};
 
-/// New tokens of several sequences, one after the other, with no padding.
-#[derive(Default)]
-pub(crate) struct Batch {
-    pub tokens: Vec<u32>,
-    pub spans: Vec<Span>,
-}
+/// Cosines and sines of each token's rotary angles, `[tokens, head size / 2]`.
+type Angles = [Tensor; 2];
 
-/// Where the next token of a sequence goes. The default is before the start of everything.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Place {
-    pub slot: usize,
-    pub parent: Option<usize>,
-    pub position: usize,
-    /// Whether the slot holds any token. An empty one is nobody's parent.
-    filled: bool,
-}
-
-impl Place {
-    /// The start of a new slot that continues from here.
-    pub fn child(self, slot: usize) -> Self {
-        Self {
-            slot,
-            parent: if self.filled { Some(self.slot) } else { self.parent },
-            position: self.position,
-            filled: false,
-        }
-    }
-}
-
-impl Batch {
-    /// Adds tokens at a place, and moves the place past them.
-    pub fn push(&mut self, place: &mut Place, tokens: &[u32]) {
-        if !tokens.is_empty() {
-            self.tokens.extend_from_slice(tokens);
-            self.spans.push(Span {
-                slot: place.slot,
-                parent: place.parent,
-                position: place.position,
-                rows: tokens.len(),
-            });
-            place.position += tokens.len();
-            place.filled = true;
-        }
-    }
-}
-
-/// Cuts items into runs of at most `most` tokens; an item that is longer than that makes a run of its own.
-pub(crate) fn runs<T>(items: &[T], most: usize, tokens: impl Fn(&T) -> usize) -> impl Iterator<Item = &[T]> {
-    let mut rest = items;
-    std::iter::from_fn(move || {
-        let mut total = 0;
-        let fit = rest.iter().take_while(|item| {
-            total += tokens(item);
-            total <= most
-        });
-        rest.split_off(..fit.count().max(1))
-    })
-}
-
-/// The input that some linear layers share, and each one's `scale · input · Aᵀ` where it has an adapter.
-struct Input<const N: usize> {
-    linears: [Linear; N],
-    tensor: Tensor,
-    low_rank: [Option<Tensor>; N],
-}
-
-/// All that one block computes on the way to its last product.
-struct Activations {
-    qkv: Input<3>,
-    /// Before the norms of their heads.
-    qk: [Tensor; 2],
-    q: Tensor,
-    output: Input<1>,
-    gate_up: Input<2>,
-    mlp: Mlp,
-    down: Input<1>,
+/// What a block computes on the way to its attention.
+struct Projected {
+    input: Input<3>,
+    /// Queries and keys before their norms and their turn.
+    plain: [Tensor; 2],
+    qkv: [Tensor; 3],
 }
 
 impl Model {
@@ -93,46 +28,46 @@ impl Model {
         let tokens = Tensor::new(batch.tokens.as_slice(), self.device())?;
         let mut x = self.weight(self.embedding).tensor.index_select(&tokens, 0)?.to_dtype(DType::F32)?;
         tape.iter_mut().for_each(|tape| tape.begin(batch.tokens.len()));
-        for layer in 0..self.blocks.len() {
-            let Activations { mlp, down, .. } = self.block(layer, &x, None, batch, &angles, cache)?;
-            let y = self.ops.add(&mlp[0], 1.0, &self.project(&down)?[0])?;
-            if let Some(tape) = &mut tape {
-                tape.push(&x, Some(mlp));
-            }
-            x = y;
+        for (layer, block) in self.blocks.iter().enumerate() {
+            let attended = cache.attend(layer, &batch.spans, self.qkv(block, &x, &angles)?.qkv.each_ref())?;
+            let mlp @ [middle, gate, up] = &self.mlp(block, &x, attended)?;
+            let [down] = self.project(&self.input(block, [Down], self.ops.swiglu(gate, up)?)?)?;
+            tape.iter_mut().for_each(|tape| tape.push(&x, Some(mlp)));
+            x = self.ops.add(middle, 1.0, &down)?;
         }
         tape.iter_mut().for_each(|tape| tape.push(&x, None));
         Ok(x)
     }
 
-    /// Computes a block from its input `x`, all but what is `known`.
-    fn block(
-        &self,
-        layer: usize,
-        x: &Tensor,
-        known: Option<Mlp>,
-        batch: &Batch,
-        [cos, sin]: &[Tensor; 2],
-        cache: &mut dyn Cache,
-    ) -> Result<Activations> {
-        let (ops, block) = (self.ops, &self.blocks[layer]);
-        let qkv = self.input(block, [Query, Key, Value], self.norm(block.attention_norm, x)?)?;
-        let [q, k, v] = self.project(&qkv)?;
-        let qk = [q, k];
-        let turn = |i: usize| match block.head_norms {
-            Some(norms) => ops.rotate(&self.norm(norms[i], &self.by_head(&qk[i])?)?.reshape(qk[i].shape())?, cos, sin),
-            None => ops.rotate(&qk[i], cos, sin),
-        };
-        let (q, k) = (turn(0)?, turn(1)?);
-        let output = self.input(block, [Output], cache.attend(layer, &batch.spans, [&q, &k, &v])?)?;
-        let middle = match &known {
-            Some([middle, ..]) => middle.clone(),
-            None => ops.add(x, 1.0, &self.project(&output)?[0])?,
-        };
-        let gate_up = self.input(block, [Gate, Up], self.norm(block.mlp_norm, &middle)?)?;
-        let [gate, up] = known.map_or_else(|| self.project(&gate_up), |[_, gate, up]| Ok([gate, up]))?;
-        let down = self.input(block, [Down], ops.swiglu(&gate, &up)?)?;
-        Ok(Activations { qkv, qk, q, output, gate_up, mlp: [middle, gate, up], down })
+    /// Leaves in `cache` what `forward` would, from the inputs of the blocks and at a small part of the cost.
+    pub(crate) fn refill(&self, batch: &Batch, cache: &mut dyn Cache, replay: Replay<'_>) -> Result<()> {
+        let angles = self.angles(batch)?;
+        for (layer, block) in self.blocks.iter().enumerate() {
+            let normed = self.norm(block.attention_norm, &replay.stream(self.ops, layer)?)?;
+            let [k, v] = self.project(&self.input(block, [Key, Value], normed)?)?;
+            cache.store(layer, &batch.spans, [&self.turn(block, 1, &k, &angles)?, &v])?;
+        }
+        Ok(())
+    }
+
+    fn qkv(&self, block: &Block, x: &Tensor, angles: &Angles) -> Result<Projected> {
+        let input = self.input(block, [Query, Key, Value], self.norm(block.attention_norm, x)?)?;
+        let [q, k, v] = self.project(&input)?;
+        let qkv = [self.turn(block, 0, &q, angles)?, self.turn(block, 1, &k, angles)?, v];
+        Ok(Projected { input, plain: [q, k], qkv })
+    }
+
+    /// Normalises each head of the queries (0) or keys (1) where the model does that, and turns it.
+    fn turn(&self, block: &Block, which: usize, x: &Tensor, [cos, sin]: &Angles) -> Result<Tensor> {
+        let Some(norms) = block.head_norms else { return self.ops.rotate(x, cos, sin) };
+        self.ops.rotate(&self.norm(norms[which], &self.by_head(x)?)?.reshape(x.shape())?, cos, sin)
+    }
+
+    fn mlp(&self, block: &Block, x: &Tensor, attended: Tensor) -> Result<Mlp> {
+        let [output] = self.project(&self.input(block, [Output], attended)?)?;
+        let middle = self.ops.add(x, 1.0, &output)?;
+        let [gate, up] = self.project(&self.input(block, [Gate, Up], self.norm(block.mlp_norm, &middle)?)?)?;
+        Ok([middle, gate, up])
     }
 
     /// Adds to `gradients`, given the gradient `dy` by the output of `forward`.
@@ -149,23 +84,32 @@ impl Model {
         let (cos, sin) = (&angles[0], &(&angles[1] * -1.0)?);
         for (layer, block) in self.blocks.iter().enumerate().rev() {
             let x = replay.stream(ops, layer)?;
-            let Activations { qkv, qk, q, output, gate_up, mlp: [middle, gate, up], down } =
-                self.block(layer, &x, replay.mlp(ops, layer)?, batch, &angles, cache)?;
+            let Projected { input, plain, qkv: [q, k, v] } = self.qkv(block, &x, &angles)?;
+            let [middle, gate, up] = match replay.mlp(ops, layer)? {
+                Some(mlp) => cache.store(layer, &batch.spans, [&k, &v]).map(|()| mlp)?,
+                None => self.mlp(block, &x, cache.attend(layer, &batch.spans, [&q, &k, &v])?)?,
+            };
 
-            let d_swiglu = self.project_back(&down, [&dy], gradients)?;
+            let d_swiglu = self.project_back(block, [Down], ops.swiglu(&gate, &up)?, [&dy], gradients)?;
             let [d_gate, d_up] = ops.swiglu_back(&gate, &up, &d_swiglu)?;
-            let d_normed = self.project_back(&gate_up, [&d_gate, &d_up], gradients)?;
+            let normed = self.norm(block.mlp_norm, &middle)?;
+            let d_normed = self.project_back(block, [Gate, Up], normed, [&d_gate, &d_up], gradients)?;
             let d_middle = ops.add(&dy, 1.0, &self.norm_back(block.mlp_norm, &middle, &d_normed, gradients)?)?;
 
-            let d_attended = self.project_back(&output, [&d_middle], gradients)?;
-            let [_, dq, dk, dv] = cache.attend_back(layer, &batch.spans, &q, &d_attended)?;
-            let mut turn_back = |i: usize, dy: &Tensor| {
+            // Attention's output is not kept, because its backward pass gives it almost for nothing.
+            let (d_attended, outputs) = self.input_back(block, [Output], [&d_middle])?;
+            let [attended, dq, dk, dv] = cache.attend_back(layer, &batch.spans, &q, &d_attended)?;
+            self.weights_back(&self.input(block, [Output], attended)?, &outputs, gradients)?;
+
+            let mut turn_back = |which: usize, dy: &Tensor| {
                 let dy = ops.rotate(dy, cos, sin)?;
                 let Some(norms) = block.head_norms else { return Ok(dy) };
-                self.norm_back(norms[i], &self.by_head(&qk[i])?, &self.by_head(&dy)?, gradients)?.reshape(dy.shape())
+                let [x, by_head] = [self.by_head(&plain[which])?, self.by_head(&dy)?];
+                self.norm_back(norms[which], &x, &by_head, gradients)?.reshape(dy.shape())
             };
             let (dq, dk) = (turn_back(0, &dq)?, turn_back(1, &dk)?);
-            let d_normed = self.project_back(&qkv, [&dq, &dk, &dv], gradients)?;
+            let (d_normed, outputs) = self.input_back(block, [Query, Key, Value], [&dq, &dk, &dv])?;
+            self.weights_back(&input, &outputs, gradients)?;
             dy = ops.add(&d_middle, 1.0, &self.norm_back(block.attention_norm, &x, &d_normed, gradients)?)?;
         }
         if let Some(gradient) = gradients.of(self.embedding) {
@@ -196,8 +140,7 @@ impl Model {
         self.norm_back(self.final_norm, rows, &d_normed, gradients)
     }
 
-    /// Cosines and sines of each token's rotary angles, `[tokens, head size / 2]`, in f32 as transformers has them.
-    fn angles(&self, batch: &Batch) -> Result<[Tensor; 2]> {
+    fn angles(&self, batch: &Batch) -> Result<Angles> {
         let frequencies = self.architecture().frequencies();
         let positions = batch.spans.iter().flat_map(|span| span.position..span.position + span.rows);
         let angles =
@@ -221,64 +164,5 @@ impl Model {
             *gradient = self.ops.add(gradient, 1.0, &self.ops.rms_norm_gain_back(x, eps, dy)?)?;
         }
         self.ops.rms_norm_back(x, &self.weight(gain).tensor, eps, dy)
-    }
-
-    fn lora_scale(&self) -> f64 {
-        self.lora.as_ref().map_or(0.0, Lora::scale)
-    }
-
-    fn input<const N: usize>(&self, block: &Block, targets: [Target; N], tensor: Tensor) -> Result<Input<N>> {
-        let linears = targets.map(|target| block.linears[target as usize]);
-        let adapters = linears.iter().filter_map(|linear| linear.adapter);
-        let mut lows =
-            self.ops.linears(&adapters.map(|[a, _]| vec![(&tensor, self.weight(a))]).collect::<Vec<_>>())?.into_iter();
-        let mut low_rank = targets.map(|_| None);
-        for (low, _) in low_rank.iter_mut().zip(linears).filter(|(_, linear)| linear.adapter.is_some()) {
-            *low = lows.next().map(|low| low * self.lora_scale()).transpose()?;
-        }
-        Ok(Input { linears, tensor, low_rank })
-    }
-
-    /// Applies linear layers that share an input.
-    fn project<const N: usize>(&self, input: &Input<N>) -> Result<[Tensor; N]> {
-        let terms = input.linears.iter().zip(&input.low_rank).map(|(linear, low)| {
-            let adapter = low.as_ref().zip(linear.adapter).map(|(low, [_, b])| (low, self.weight(b)));
-            [(&input.tensor, self.weight(linear.weight))].into_iter().chain(adapter).collect()
-        });
-        let mut products = self.ops.linears(&terms.collect::<Vec<_>>())?;
-        for (product, linear) in products.iter_mut().zip(&input.linears) {
-            if let Some(bias) = linear.bias {
-                *product = self.ops.shift(product, &self.weight(bias).tensor)?;
-            }
-        }
-        products.try_into().map_err(|_| Error::msg("a product is missing"))
-    }
-
-    /// The gradient by the shared input.
-    fn project_back<const N: usize>(
-        &self,
-        input: &Input<N>,
-        dys: [&Tensor; N],
-        gradients: &mut Gradients,
-    ) -> Result<Tensor> {
-        for (linear, dy) in input.linears.iter().zip(dys) {
-            if let Some(gradient) = linear.bias.and_then(|bias| gradients.of(bias)) {
-                *gradient = self.ops.add(gradient, 1.0, &dy.sum(0)?)?;
-            }
-        }
-        let mut add =
-            |id, dy: &Tensor, x: &Tensor| gradients.of(id).map_or(Ok(()), |sum| self.ops.add_outer(sum, dy, x));
-        let mut terms = Vec::new();
-        for ((linear, low_rank), dy) in input.linears.iter().zip(&input.low_rank).zip(dys) {
-            add(linear.weight, dy, &input.tensor)?;
-            terms.push((dy.clone(), self.weight(linear.weight)));
-            if let (Some([a, b]), Some(low)) = (linear.adapter, low_rank) {
-                let d_low = (self.ops.linear_back(&[(dy, self.weight(b))])? * self.lora_scale())?;
-                add(b, dy, low)?;
-                add(a, &d_low, &input.tensor)?;
-                terms.push((d_low, self.weight(a)));
-            }
-        }
-        self.ops.linear_back(&terms.iter().map(|(dy, weight)| (dy, *weight)).collect::<Vec<_>>())
     }
 }

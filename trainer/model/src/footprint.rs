@@ -37,9 +37,9 @@ impl Architecture {
         let (frozen, trainable) = if settings.train_base { (0.0, base + adapter) } else { (base, adapter) };
 
         let half = settings.frozen == Precision::Bf16 || (settings.frozen == Precision::Auto && self.bf16);
-        // The tuned ops hold each weight twice, in two layouts. The portable ones hold it once, in f32.
+        // The tuned ops hold each weight in two layouts, and an adapter in three. The portable ones hold it once, in f32.
         let weights = match settings.kernels {
-            Kernels::Tuned => 2.0 * (frozen * if half { 2.0 } else { 4.0 } + trainable * 4.0),
+            Kernels::Tuned => 2.0 * (frozen * if half { 2.0 } else { 4.0 } + trainable * 4.0) + adapter * 4.0,
             Kernels::Portable => 4.0 * (frozen + trainable),
         };
         let floats = |count: f64| (4.0 * count) as u64;

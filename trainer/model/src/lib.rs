@@ -4,12 +4,14 @@
 
 mod architecture;
 mod backprop;
+mod batch;
 mod chat;
 mod decoder;
 mod draw;
 mod error;
 mod folder;
 mod footprint;
+mod linear;
 mod lora;
 mod model;
 mod openings;
@@ -34,6 +36,7 @@ pub use lora::{Lora, Target};
 pub use model::{Gradients, Model, Precision, Settings};
 pub use ops::{Adam, Kernels};
 pub use random::{random, uniform};
-pub use sampler::{Kept, Pick, Request, Sampler, Slot};
+pub use sampler::{Pick, Request, Sampler, Slot};
 pub use selftest::*;
 pub use store::{Saved, read_tensors, write_tensors};
+pub use tape::Kept;

@@ -4,28 +4,31 @@ use std::collections::HashMap;
 
 use candle_core::Tensor;
 
-use crate::decoder::{Batch, Place, runs};
+use crate::batch::{Batch, Place, runs};
 use crate::openings::openings;
 use crate::ops::Cache;
-use crate::tape::{Row, Tape};
-use crate::{Error, Model, Result, Sampling};
+use crate::tape::Tape;
+use crate::{Error, Kept, Model, Result, Sampling};
 
 /// Prompts go through the decoder this many tokens at a time.
 const PREFILL_TOKENS: usize = 512;
 
-/// A sequence in the sampler's cache.
+/// A sequence in the sampler's cache. Sequences that are alike so far may be at the same place.
 #[derive(Debug)]
-pub struct Slot(Place);
+pub struct Slot {
+    id: usize,
+    place: Place,
+}
 
 impl Slot {
     /// Names the sequence in what the sampler kept.
     pub fn id(&self) -> usize {
-        self.0.slot
+        self.id
     }
 
     /// How many tokens the sampler has read of this sequence, its prompt included.
     pub fn position(&self) -> usize {
-        self.0.position
+        self.place.position
     }
 }
 
@@ -45,19 +48,12 @@ pub struct Pick {
     pub entropy: f32,
 }
 
-/// The activations of sampling. Until the weights change, they spare the backward pass a forward pass of its own.
-pub struct Kept {
-    pub(crate) tape: Tape,
-    /// By slot: the position of the first token that a request brought, and the rows of those tokens.
-    pub(crate) trails: HashMap<usize, (usize, Vec<Row>)>,
-}
-
 pub struct Sampler<'a> {
     model: &'a Model,
     sampling: Sampling,
     cache: Box<dyn Cache>,
     slots: usize,
-    /// By slot: its parent, and how many handles and children still need it.
+    /// By slot of the cache: its parent, and how many sequences and children still need it.
     users: HashMap<usize, (Option<usize>, usize)>,
     /// The latest shared openings, which prompts that come later may start with too.
     openings: Vec<(Vec<u32>, Slot)>,
@@ -68,7 +64,7 @@ impl<'a> Sampler<'a> {
     /// Keeps activations for as long as they fit in `allowance` bytes.
     pub fn new(model: &'a Model, sampling: Sampling, allowance: usize) -> Self {
         let architecture = model.architecture();
-        let kept = Some(Kept { tape: Tape::new(architecture, allowance), trails: HashMap::new() });
+        let kept = Some(Kept::new(Tape::new(architecture, allowance)));
         Self {
             model,
             sampling,
@@ -80,27 +76,36 @@ impl<'a> Sampler<'a> {
         }
     }
 
-    fn open(&mut self, place: Place) -> Slot {
+    /// A new slot of the cache behind `parent`, for so many sequences.
+    fn branch(&mut self, parent: Place, users: usize) -> Place {
+        self.slots += 1;
+        let place = parent.child(self.slots);
         place.parent.and_then(|parent| self.users.get_mut(&parent)).into_iter().for_each(|users| users.1 += 1);
-        self.users.insert(place.slot, (place.parent, 1));
-        Slot(place)
+        self.users.insert(place.slot, (place.parent, users));
+        place
     }
 
-    fn fresh(&mut self) -> usize {
+    /// A new sequence at a place that counts it as a user.
+    fn open(&mut self, parent: Option<usize>, place: Place) -> Slot {
         self.slots += 1;
-        self.slots
+        self.kept.iter_mut().for_each(|kept| kept.open(self.slots, parent, place.position));
+        Slot { id: self.slots, place }
     }
 
     /// A new sequence behind one that takes no more tokens.
     pub fn fork(&mut self, prefix: &Slot) -> Slot {
-        let place = prefix.0.child(self.fresh());
-        self.open(place)
+        if self.model.ops.merges() {
+            self.users.entry(prefix.place.slot).and_modify(|users| users.1 += 1);
+            return self.open(Some(prefix.id), prefix.place);
+        }
+        let place = self.branch(prefix.place, 1);
+        self.open(Some(prefix.id), place)
     }
 
     /// Reads each prefix once, and a long opening that several share once, for any number of sequences to `fork` from.
     pub fn share(&mut self, prefixes: &[&[u32]]) -> Result<Vec<Slot>> {
         let known = |openings: &[(Vec<u32>, Slot)], prefix: &[u32]| {
-            openings.iter().find(|(tokens, _)| prefix.starts_with(tokens)).map(|it| it.1.0)
+            openings.iter().find(|(tokens, _)| prefix.starts_with(tokens)).map(|(_, slot)| (slot.id, slot.place))
         };
         let unknown: Vec<&[u32]> =
             prefixes.iter().copied().filter(|prefix| known(&self.openings, prefix).is_none()).collect();
@@ -112,58 +117,82 @@ impl<'a> Sampler<'a> {
             self.prefill(&prefixes.iter().map(|&prefix| (known(&self.openings, prefix), prefix)).collect::<Vec<_>>())?;
         // An opening that no prompt needs any more is let go, unless it is the newest.
         let older = self.openings.len().saturating_sub(1);
-        let unused: Vec<_> = self.openings.extract_if(..older, |(_, slot)| self.users[&slot.id()].1 == 1).collect();
+        let is_unused = |(_, slot): &mut (_, Slot)| self.users[&slot.place.slot].1 == 1;
+        let unused: Vec<_> = self.openings.extract_if(..older, is_unused).collect();
         unused.into_iter().for_each(|(_, slot)| self.release(slot));
         Ok(slots)
     }
 
-    /// Opens a slot for each of (the opening that it starts with, all its tokens), and reads the rest.
-    fn prefill(&mut self, sequences: &[(Option<Place>, &[u32])]) -> Result<Vec<Slot>> {
+    /// Opens a slot for each of (the id and place of the opening that it starts with, all its tokens), and reads the rest.
+    fn prefill(&mut self, sequences: &[(Option<(usize, Place)>, &[u32])]) -> Result<Vec<Slot>> {
         let (mut slots, mut pieces) = (Vec::new(), Vec::new());
         for (index, (opening, tokens)) in sequences.iter().enumerate() {
-            let place = opening.unwrap_or_default().child(self.fresh());
+            let (parent, place) = opening.unzip();
+            let place = self.branch(place.unwrap_or_default(), 1);
             pieces.extend(tokens[place.position..].chunks(PREFILL_TOKENS).map(|piece| (index, piece)));
-            slots.push(self.open(place));
+            slots.push(self.open(parent, place));
         }
         // Every piece of a sequence but its last is full, so no run holds two pieces of one.
         for run in runs(&pieces, PREFILL_TOKENS, |piece| piece.1.len()) {
             let mut batch = Batch::default();
-            run.iter().for_each(|&(index, piece)| batch.push(&mut slots[index].0, piece));
-            self.model.forward(&batch, &mut *self.cache, None)?;
+            for &(index, piece) in run {
+                let rows = batch.tokens.len()..batch.tokens.len() + piece.len();
+                self.kept.iter_mut().for_each(|kept| kept.extend(slots[index].id, rows.clone()));
+                batch.push(&mut slots[index].place, piece);
+            }
+            self.forward(&batch)?;
         }
         Ok(slots)
     }
 
-    /// One token for each request, from one forward pass.
+    fn forward(&mut self, batch: &Batch) -> Result<Tensor> {
+        self.kept.take_if(|kept| kept.tape.overflows_with(batch.tokens.len()));
+        Ok(self.model.forward(batch, &mut *self.cache, self.kept.as_mut().map(|kept| &mut kept.tape))?)
+    }
+
+    /// One token for each request, from one forward pass. Requests that are alike in all their tokens share a row.
     pub fn next(&mut self, requests: &mut [Request<'_>]) -> Result<Vec<Pick>> {
-        self.kept.take_if(|kept| kept.tape.overflows_with(requests.iter().map(|request| request.tokens.len()).sum()));
-        let mut batch = Batch::default();
-        let mut last_rows = Vec::new();
-        for Request { slot, tokens, .. } in requests.iter_mut() {
+        let (mut twins, mut indices) = (Vec::<Vec<usize>>::new(), HashMap::new());
+        let mut draws = Vec::new();
+        for (index, Request { slot, tokens, uniform }) in requests.iter().enumerate() {
+            let row = *indices.entry((slot.place.slot, *tokens)).or_insert(twins.len());
+            twins.resize_with(twins.len().max(row + 1), Vec::new);
+            twins[row].push(index);
+            draws.push((row, *uniform));
+        }
+        let (mut batch, mut last_rows) = (Batch::default(), Vec::new());
+        for twins in twins {
+            let (mut place, tokens) = (requests[twins[0]].slot.place, requests[twins[0]].tokens);
+            // What others still read takes no more tokens.
+            if self.users[&place.slot].1 > twins.len() {
+                let shared = place.slot;
+                place = self.branch(place, twins.len());
+                twins.iter().for_each(|_| self.leave(shared));
+            }
             let rows = batch.tokens.len()..batch.tokens.len() + tokens.len();
             last_rows.push(rows.end as u32 - 1);
-            if let Some(Kept { tape, trails }) = &mut self.kept {
-                trails
-                    .entry(slot.id())
-                    .or_insert((slot.position(), Vec::new()))
-                    .1
-                    .extend(rows.map(|row| (tape.passes(), row)));
+            batch.push(&mut place, tokens);
+            for index in twins {
+                requests[index].slot.place = place;
+                self.kept.iter_mut().for_each(|kept| kept.extend(requests[index].slot.id, rows.clone()));
             }
-            batch.push(&mut slot.0, tokens);
         }
-        let hidden = self.model.forward(&batch, &mut *self.cache, self.kept.as_mut().map(|kept| &mut kept.tape))?;
+        let hidden = self.forward(&batch)?;
         let hidden = hidden.index_select(&Tensor::new(last_rows, hidden.device())?, 0)?;
         let sampling = self.sampling;
         let log_probs =
             self.model.log_probs(&hidden, if sampling.temperature > 0.0 { sampling.temperature } else { 1.0 })?;
-        let draws: Vec<_> = requests.iter().map(|request| request.uniform).enumerate().collect();
         let picks = self.model.ops.pick(&log_probs, sampling, &draws)?;
         if picks.iter().all(|pick| pick.entropy.is_finite()) { Ok(picks) } else { Err(Error::NotFinite) }
     }
 
     /// Frees a sequence's keys and values, once nothing that was forked from it is left.
     pub fn release(&mut self, slot: Slot) {
-        let mut next = Some(slot.id());
+        self.leave(slot.place.slot);
+    }
+
+    fn leave(&mut self, slot: usize) {
+        let mut next = Some(slot);
         while let Some((id, (parent, users))) = next.take().and_then(|id| Some((id, self.users.get_mut(&id)?))) {
             *users -= 1;
             if *users == 0 {

@@ -3,6 +3,9 @@
 //! Each block's input is enough to compute the block again. Where there is room, the costly half of that work, its
 //! MLP, is kept too. Either way the backward pass sees the same bits.
 
+use std::collections::HashMap;
+use std::ops::Range;
+
 use candle_core::{Result, Tensor};
 
 use crate::Architecture;
@@ -12,7 +15,7 @@ use crate::ops::Ops;
 pub(crate) type Mlp = [Tensor; 3];
 
 /// A forward pass, and a row of its batch.
-pub(crate) type Row = (usize, usize);
+type Row = (usize, usize);
 
 #[derive(Default)]
 struct Recorded {
@@ -58,10 +61,6 @@ impl Tape {
         (self.rows + rows) * self.architecture.tape_bytes(0) > self.allowance
     }
 
-    pub fn passes(&self) -> usize {
-        self.passes.len()
-    }
-
     /// Starts on a forward pass, and lets go of as many blocks' MLPs as it takes to make room.
     pub fn begin(&mut self, rows: usize) {
         self.rows += rows;
@@ -73,12 +72,68 @@ impl Tape {
     }
 
     /// Takes each block's input and MLP in turn, and at last the output.
-    pub fn push(&mut self, x: &Tensor, mlp: Option<Mlp>) {
+    pub fn push(&mut self, x: &Tensor, mlp: Option<&Mlp>) {
         if let Some(pass) = self.passes.last_mut() {
-            pass.mlps.extend(mlp.filter(|_| pass.stream.len() < self.whole_blocks));
+            pass.mlps.extend(mlp.filter(|_| pass.stream.len() < self.whole_blocks).cloned());
             pass.stream.push(x.clone());
         }
     }
+}
+
+/// The rows of a sequence's own tokens, and the sequence that has those before them.
+struct Trail {
+    parent: Option<usize>,
+    start: usize,
+    rows: Vec<Row>,
+}
+
+/// The activations of sampling. Until the weights change, they spare the backward pass a forward pass of its own.
+pub struct Kept {
+    pub(crate) tape: Tape,
+    trails: HashMap<usize, Trail>,
+}
+
+impl Kept {
+    pub(crate) fn new(tape: Tape) -> Self {
+        Self { tape, trails: HashMap::new() }
+    }
+
+    /// Starts a sequence at a position.
+    pub(crate) fn open(&mut self, id: usize, parent: Option<usize>, start: usize) {
+        self.trails.insert(id, Trail { parent, start, rows: Vec::new() });
+    }
+
+    /// Notes that a sequence goes on with these rows of the next pass.
+    pub(crate) fn extend(&mut self, id: usize, rows: Range<usize>) {
+        let pass = self.tape.passes.len();
+        self.trails.entry(id).and_modify(|trail| trail.rows.extend(rows.map(|row| (pass, row))));
+    }
+
+    /// Where the tape has the given positions of the given sequences, if it has them all.
+    pub(crate) fn select(&self, parts: impl Iterator<Item = (Option<usize>, Range<usize>)>) -> Option<Selection> {
+        let (mut selection, mut indices) = (Selection::default(), HashMap::new());
+        for (id, positions) in parts {
+            let line = std::iter::successors(self.trails.get(&id?), |trail| self.trails.get(&trail.parent?));
+            let line: Vec<&Trail> = line.collect();
+            for position in positions {
+                let trail = line.iter().find(|trail| trail.start <= position)?;
+                let &(pass, row) = trail.rows.get(position - trail.start)?;
+                let index = *indices.entry(pass).or_insert_with(|| {
+                    selection.passes.push(pass);
+                    selection.passes.len() - 1
+                });
+                selection.rows.push((index, row));
+            }
+        }
+        Some(selection)
+    }
+}
+
+/// Some rows of a tape, each as an index into `passes` and a row of that pass.
+#[derive(Default)]
+pub(crate) struct Selection {
+    passes: Vec<usize>,
+    rows: Vec<Row>,
 }
 
 /// The rows of a tape that make one batch of the backward pass.
@@ -86,14 +141,15 @@ impl Tape {
 pub(crate) struct Replay<'a> {
     pub tape: &'a Tape,
     /// `None` for a tape of one pass, taken as it is.
-    pub rows: Option<&'a [Row]>,
+    pub rows: Option<&'a Selection>,
 }
 
 impl Replay<'_> {
     fn take(self, ops: &dyn Ops, part: impl Fn(&Recorded) -> &Tensor) -> Result<Tensor> {
+        let part = |&pass: &usize| part(&self.tape.passes[pass]);
         match self.rows {
-            None => Ok(part(&self.tape.passes[0]).clone()),
-            Some(rows) => ops.gather(&self.tape.passes.iter().map(part).collect::<Vec<_>>(), rows),
+            None => Ok(part(&0).clone()),
+            Some(Selection { passes, rows }) => ops.gather(&Vec::from_iter(passes.iter().map(part)), rows),
         }
     }
 

@@ -57,8 +57,7 @@ impl Kernels {
     /// Names the code that runs on this machine, such as `tuned-avx2`.
     pub fn describe(self) -> &'static str {
         match self {
-            Self::Tuned if tuned::has_avx2() => "tuned-avx2",
-            Self::Tuned => "tuned-generic",
+            Self::Tuned => tuned::Isa::best().name(),
             Self::Portable => "portable",
         }
     }
@@ -78,7 +77,7 @@ pub struct Adam {
 /// A weight, ready for one form of the operations. A matrix is `[outputs, inputs]`, in f32 or, if frozen, bf16.
 #[derive(Clone)]
 pub(crate) struct Weight {
-    /// Where there is a `transposed`, this has the shape but not the values.
+    /// That of a `factor` may have the shape but not the values.
     pub tensor: Tensor,
     panels: Option<Arc<tuned::Panels>>,
     transposed: Option<Arc<tuned::Panels>>,
@@ -211,11 +210,13 @@ impl Lineage {
         }
     }
 
-    /// A slot's ancestors from the first on, and then the slot itself, each with the positions that it holds.
+    /// A slot's ancestors from the first on, and then the slot itself, each with the positions that it gives the slot.
+    /// A child may branch off before its parent's end.
     fn of(&self, slot: usize) -> Vec<(usize, Range<usize>)> {
         let line = std::iter::successors(Some(slot), |slot| self.0[slot].0);
         let mut line: Vec<_> = line.map(|slot| (slot, self.0[&slot].1.clone())).collect();
         line.reverse();
+        (1..line.len()).for_each(|child| line[child - 1].1.end = line[child].1.start);
         line
     }
 

@@ -13,10 +13,15 @@ use crate::{Pass, Sequence, read_tensors, write_tensors};
 const TEMPERATURE: f32 = 0.7;
 
 /// Groups with a short, a long and no prompt to share; a prompt that differs; a tool's output between two turns; and
-/// an opening that three groups share, and that is all of one's prompt.
+/// an opening that three groups share, and that is all of one's prompt; and completions and prompts that are alike for
+/// a while, to the end of one, or throughout.
 fn episodes() -> Vec<(usize, Vec<u32>, Vec<u8>)> {
     let episode = |group, prompt: Vec<u32>, seed, mask: &[u8]| {
         (group, [prompt.clone(), tokens(seed, mask.len())].concat(), [vec![0; prompt.len()], mask.to_vec()].concat())
+    };
+    let branching = |seed, shared, rest| {
+        let sampled = [tokens(seed, shared), tokens(rest, 5)].concat();
+        (5, [tokens(0, 12), sampled].concat(), [vec![0; 12], vec![1; shared + 5]].concat())
     };
     vec![
         episode(0, tokens(0, 21), 10, &[1; 19]),
@@ -28,6 +33,13 @@ fn episodes() -> Vec<(usize, Vec<u32>, Vec<u8>)> {
         episode(4, tokens(2, 61), 18, &[1; 2]),
         episode(2, tokens(2, 260), 15, &[1; 150]),
         episode(2, [tokens(2, 250), tokens(3, 4)].concat(), 16, &[1; 3]),
+        episode(5, tokens(0, 12), 20, &[1; 18]),
+        episode(5, tokens(0, 12), 20, &[1; 18]),
+        episode(5, tokens(0, 12), 20, &[1; 7]),
+        branching(20, 3, 21),
+        branching(20, 17, 22),
+        branching(20, 3, 23),
+        episode(6, [tokens(0, 9), tokens(5, 4)].concat(), 20, &[1; 6]),
     ]
 }
 

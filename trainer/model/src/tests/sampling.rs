@@ -56,6 +56,29 @@ fn a_rollout_does_not_depend_on_its_batch() {
     assert_ne!(together[7], together[8]);
 }
 
+#[test]
+fn rollouts_share_rows_until_they_part() {
+    let model = trained(&tiny(), Some(&lora()), Kernels::Tuned);
+    let rollouts = [0, 1, 0, 2, 3, 4, 5, 6, 7, 8];
+    let together = sample(&model, 0.25, &tokens(0, 9), &rollouts, 12);
+    for (&rollout, picks) in rollouts.iter().zip(&together) {
+        assert_eq!(*picks, sample(&model, 0.25, &tokens(0, 9), &[rollout], 12)[0]);
+    }
+    let alike = |a: &[Pick], b: &[Pick]| a.iter().zip(b).take_while(|(a, b)| a == b).count();
+    assert!(together.iter().any(|a| together.iter().any(|b| (1..12).contains(&alike(a, b)))));
+
+    let mut sampler = Sampler::new(&model, Sampling::at(1.0), usize::MAX);
+    let prefix = sampler.share(&[&[1, 2, 3]]).unwrap().remove(0);
+    let mut slots = [(); 3].map(|()| sampler.fork(&prefix));
+    for tokens in [[4, 4, 4], [5, 6, 5], [7, 7, 8]] {
+        let requests = slots.iter_mut().zip(tokens.chunks(1));
+        sampler
+            .next(&mut Vec::from_iter(requests.map(|(slot, tokens)| Request { slot, tokens, uniform: 0.5 })))
+            .unwrap();
+    }
+    assert_eq!(sampler.into_kept().unwrap().tape.bytes(), (3 + 1 + 2 + 3) * model.architecture().tape_bytes(2));
+}
+
 /// The next token's probabilities at a temperature, from candle-transformers' Llama.
 fn reference(prompt: &[u32], temperature: f64) -> Vec<f32> {
     let mut config = crate::folder::read_json(&tiny().join(Folder::CONFIG)).unwrap();
@@ -111,7 +134,7 @@ fn kept_and_recomputed_activations_give_the_same_bits() {
     let prompts = [1, 2, 3, 4].map(|seed| [tokens(0, 70), tokens(seed, 3 * seed as usize)].concat());
     for lora in [Some(lora()), None] {
         let model = trained(&tiny(), lora.as_ref(), Kernels::Tuned);
-        let rows = 4 * (6 + 2);
+        let rows = 70 + (2 + 5 + 8 + 11) + 4 * (6 + 2);
         let results = [0, 1, 2]
             .map(|blocks| rows * model.architecture().tape_bytes(blocks))
             .into_iter()
@@ -151,14 +174,14 @@ fn kept_and_recomputed_activations_give_the_same_bits() {
                     mask,
                     slot: Some(*slot),
                 }));
-                let (mut gradients, mut again) = (model.zero_gradients().unwrap(), Vec::new());
+                let (mut gradients, mut again) = (model.zero_gradients().unwrap(), vec![Vec::new(); 4]);
                 let pass = Pass { model: &model, temperature: 1.0, micro_batch: 20, kept: kept.as_ref(), allowance };
-                pass.differentiate(&sequences, &mut gradients, |_, _, log_prob| {
-                    again.push(log_prob);
+                pass.differentiate(&sequences, &mut gradients, |sequence, _, log_prob| {
+                    again[sequence].push(log_prob);
                     log_prob
                 })
                 .unwrap();
-                assert_eq!(again, sampled);
+                assert_eq!(again.concat(), sampled);
                 gradients.into_tensors()
             });
         let results = Vec::from_iter(results);

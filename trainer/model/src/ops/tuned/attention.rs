@@ -1,73 +1,36 @@
-//! The key-value cache and causal attention, in one job per sequence and key-value head.
+//! The key-value cache and causal attention.
+//!
+//! Work is cut into chunks of a few tokens for one key-value head. The tokens may be of several sequences, and those
+//! that share an ancestor meet its keys and values in one product.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use candle_core::{Result, Tensor};
 use rayon::prelude::*;
 
-use super::host::{Host, matrix, zeros};
-use super::matmul::{Packed, add_product};
-use super::rows;
-use super::simd::{Floats, Strided, WIDTH};
+use super::block::{Block, by_rows};
+use super::heads::{Columns, Rows};
+use super::host::{Host, matrix};
+use super::matmul::add_product;
+use super::simd::{Strided, WIDTH, prefetch};
+use super::{MIN_ELEMENTS, rows};
 use crate::architecture::Heads;
 use crate::ops::{Cache, Lineage, Span, with_offsets};
 
 /// Scores are made for this many tokens at a time, so that they stay in the cache of the CPU.
-const QUERY_CHUNK: usize = 16;
-
-/// Vectors of one head, laid out for products with each of them: `[tokens / 16, size, 16]`.
-#[derive(Default)]
-struct Columns {
-    data: Vec<Floats>,
-    tokens: usize,
-}
-
-impl Columns {
-    fn push(&mut self, vector: impl Iterator<Item = f32>, size: usize) {
-        let first = self.tokens / WIDTH * size;
-        self.data.resize(first + size, Floats::default());
-        self.data[first..].iter_mut().zip(vector).for_each(|(row, value)| row.0[self.tokens % WIDTH] = value);
-        self.tokens += 1;
-    }
-
-    fn get(&self, token: usize, size: usize) -> impl Iterator<Item = f32> {
-        self.data[token / WIDTH * size..][..size].iter().map(move |row| row.0[token % WIDTH])
-    }
-}
-
-/// Vectors of one head, laid out for weighted sums of them: `[tokens, size / 16, 16]`.
-#[derive(Default)]
-struct Rows(Vec<Floats>);
-
-impl Rows {
-    fn push(&mut self, vector: impl Iterator<Item = f32>, size: usize) {
-        let first = self.0.len();
-        self.0.resize(first + size.div_ceil(WIDTH), Floats::default());
-        self.0[first..].iter_mut().flat_map(|part| &mut part.0).zip(vector).for_each(|(to, value)| *to = value);
-    }
-
-    fn get(&self, token: usize, size: usize) -> impl Iterator<Item = f32> {
-        self.0[token * size.div_ceil(WIDTH)..].iter().flat_map(|part| part.0).take(size)
-    }
-
-    fn of(vectors: &[f32], size: usize) -> Self {
-        let mut rows = Self::default();
-        vectors.chunks(size).for_each(|vector| rows.push(vector.iter().copied(), size));
-        rows
-    }
-
-    fn packed(&self, size: usize, tokens: usize) -> Packed<'_, Floats> {
-        Packed::by_row(&self.0, size.div_ceil(WIDTH), tokens)
-    }
-}
+const CHUNK: usize = 16;
+/// The tokens of one job of the backward pass. It is fixed, because it decides the order of sums.
+const BACKWARD_JOB: usize = 4 * CHUNK;
+/// A part of at most so many tokens is fetched from memory ahead of its use.
+const PREFETCH_TOKENS: usize = 256;
 
 /// One key-value head of one layer of one slot.
 #[derive(Default)]
 struct Head {
     keys: Columns,
     values: Rows,
-    /// What later sequences added to the gradient of the keys and of the values: each `[tokens, size]`, or empty.
+    /// The gradient of the keys and of the values so far: each `[tokens, size]`, or empty.
     gradients: [Vec<f32>; 2],
 }
 
@@ -78,53 +41,140 @@ pub struct TunedCache {
     slots: HashMap<usize, Vec<Head>>,
 }
 
-/// One span's rows of a batch, for one key-value head.
+/// A row of a batch: its position, and the slots that it attends to with the positions that each gives it.
 #[derive(Clone, Copy)]
-struct Job {
-    span: Span,
-    offset: usize,
-    head: usize,
-    /// The head's place in its slot.
-    index: usize,
+struct Token<'a> {
+    position: usize,
+    line: &'a [(usize, Range<usize>)],
 }
 
-impl Job {
-    /// Where this job's part of `row` lies in a batch that has `width` values per head and `heads` heads.
-    fn range(self, row: usize, width: usize, heads: usize) -> Range<usize> {
-        let first = ((self.offset + row) * heads + self.head) * width;
-        first..first + width
+/// Neighbouring queries of a chunk, and the first tokens of a slot that they all attend to.
+struct Meeting {
+    queries: Range<usize>,
+    slot: usize,
+    positions: Range<usize>,
+}
+
+/// A few tokens' queries of one key-value head: a row for each query head of each token.
+struct Chunk<'a> {
+    tokens: &'a [Token<'a>],
+    /// Any one query's are in the order of their positions, so sums do not depend on how a sequence is divided.
+    meetings: Vec<Meeting>,
+    /// Of a matrix with a row for each query and a column for each position.
+    stride: usize,
+    heads: Heads,
+}
+
+impl<'a> Chunk<'a> {
+    fn new(tokens: &'a [Token<'a>], heads: Heads) -> Self {
+        let mut meetings = Vec::new();
+        for depth in 0..tokens.iter().map(|token| token.line.len()).max().unwrap_or(0) {
+            let mut first = 0;
+            for alike in tokens.chunk_by(|a, b| a.line.get(depth) == b.line.get(depth)) {
+                let queries = first..first + alike.len() * heads.group();
+                first = queries.end;
+                if let Some((slot, held)) = alike[0].line.get(depth) {
+                    let seen = alike.iter().map(|token| token.position + 1).max().unwrap_or(0);
+                    meetings.push(Meeting { queries, slot: *slot, positions: held.start..held.end.min(seen) });
+                }
+            }
+        }
+        let seen = tokens.iter().map(|token| token.position + 1).max().unwrap_or(0);
+        // An odd number of cache lines, with room for a last panel that is not full.
+        Self { tokens, meetings, stride: ((seen.div_ceil(WIDTH) + 1) | 1) * WIDTH, heads }
     }
 
-    fn gather(self, batch: &[f32], width: usize, heads: usize) -> Vec<f32> {
-        let mut part = Vec::with_capacity(self.span.rows * width);
-        (0..self.span.rows).for_each(|row| part.extend_from_slice(&batch[self.range(row, width, heads)]));
-        part
+    fn queries(&self) -> usize {
+        self.tokens.len() * self.heads.group()
     }
 
-    fn scatter(self, batch: &mut [f32], part: &[f32], heads: usize) {
-        let width = part.len() / self.span.rows;
-        part.chunks(width)
-            .enumerate()
-            .for_each(|(row, part)| batch[self.range(row, width, heads)].copy_from_slice(part));
+    /// This chunk's vectors in a batch `[tokens, query heads, size]`, from its row `first` on.
+    fn gather(&self, batch: &[f32], first: usize, head: usize) -> Rows {
+        let (Heads { kv, size, .. }, group) = (self.heads, self.heads.group());
+        let vector = |query| &batch[(((first + query / group) * kv + head) * group + query % group) * size..][..size];
+        let mut rows = Rows::default();
+        rows.extend((0..self.queries()).map(vector), size);
+        rows
+    }
+
+    /// Each of `vectors` times what `columns` gives for each position. `visible` then gets each row up to its query's
+    /// own position, and the rest is cleared.
+    fn products(
+        &self,
+        vectors: &Rows,
+        columns: impl Fn(usize) -> &'a Columns,
+        visible: impl Fn(usize, &mut [f32]),
+    ) -> Vec<f32> {
+        let (size, stride) = (self.heads.size, self.stride);
+        let mut products = vec![0.0; self.queries() * stride];
+        for (index, Meeting { queries, slot, positions }) in self.meetings.iter().enumerate() {
+            let next = self.meetings.get(index + 1).filter(|next| next.positions.len() <= PREFETCH_TOKENS);
+            prefetch(next.map(|next| &columns(next.slot).data[..]));
+            // Whole panels are quicker. What they add past the part is cleared for the next one.
+            let (rows, end) = (&mut products[queries.start * stride..queries.end * stride], positions.end);
+            let whole = positions.start..positions.start + positions.len().next_multiple_of(WIDTH);
+            let left = vectors.strided(size, queries.start);
+            add_product(&mut Block::of(rows, stride, whole.clone()), left, columns(*slot).packed(size));
+            rows.chunks_mut(stride).for_each(|row| row[end..whole.end].fill(0.0));
+        }
+        for (query, row) in products.chunks_mut(stride).enumerate() {
+            let (seen, future) = row.split_at_mut(self.tokens[query / self.heads.group()].position + 1);
+            visible(query, seen);
+            future.fill(0.0);
+        }
+        products
+    }
+
+    /// Attention weights.
+    fn weights(&self, queries: &Rows, keys: impl Fn(usize) -> &'a Columns) -> Vec<f32> {
+        self.products(queries, keys, |_, scores| rows::softmax(scores, self.heads.scale()))
+    }
+
+    /// Adds to each row of `out` the sum of what `rows` gives for each position, by that row's weights.
+    fn mix(&self, out: &mut [f32], weights: &[f32], rows: impl Fn(usize) -> &'a Rows) {
+        let size = self.heads.size;
+        for (index, Meeting { queries, slot, positions }) in self.meetings.iter().enumerate() {
+            let next = self.meetings.get(index + 1).filter(|next| next.positions.len() <= PREFETCH_TOKENS);
+            prefetch(next.map(|next| &rows(next.slot).0[..]));
+            let mut out = Block::of(&mut out[queries.start * size..queries.end * size], size, 0..size);
+            let left = Strided::rows(weights, self.stride).skip(queries.start, positions.start);
+            add_product(&mut out, left, rows(*slot).packed(size, 0, positions.len()));
+        }
+    }
+
+    /// The gradient of `mix` by its `rows`, or of `products` by its `columns`: adds to `[tokens, size]` of each slot.
+    fn spread(&self, sums: &mut BTreeMap<usize, Vec<f32>>, weights: &[f32], vectors: &Rows) {
+        let size = self.heads.size;
+        for Meeting { queries, slot, positions } in &self.meetings {
+            let (sum, len) = (sums.entry(*slot).or_default(), positions.len() * size);
+            sum.resize(sum.len().max(len), 0.0);
+            let left = Strided::rows(weights, self.stride).skip(queries.start, positions.start).transposed();
+            let right = vectors.packed(size, queries.start, queries.len());
+            add_product(&mut Block::of(&mut sum[..len], size, 0..size), left, right);
+        }
     }
 }
 
-/// The given columns of each row of a row-major matrix.
-fn block(matrix: &mut [f32], stride: usize, columns: Range<usize>) -> Vec<&mut [f32]> {
-    matrix.chunks_mut(stride).map(|row| &mut row[columns.clone()]).collect()
+/// What a job of the backward pass gives: its rows of the output and of the queries' gradient, and by slot what it
+/// adds to the gradient of the keys and of the values.
+struct Backward {
+    rows: [Vec<f32>; 2],
+    sums: [BTreeMap<usize, Vec<f32>>; 2],
+}
+
+/// The lines of a batch's spans.
+type Lines = Vec<Vec<(usize, Range<usize>)>>;
+
+fn tokens<'a>(spans: &[Span], lines: &'a Lines) -> Vec<Token<'a>> {
+    let of = |(span, line): (&Span, &'a Vec<_>)| {
+        (span.position..span.position + span.rows).map(move |position| Token { position, line })
+    };
+    spans.iter().zip(lines).flat_map(of).collect()
 }
 
 impl TunedCache {
     pub fn new(heads: Heads) -> Self {
         Self { heads, lineage: Lineage::default(), slots: HashMap::new() }
-    }
-
-    fn jobs(&self, layer: usize, spans: &[Span]) -> Vec<Job> {
-        let kv = self.heads.kv;
-        // Head by head, so that a shared prompt's keys and values are still in the CPU's cache for the next job.
-        let jobs =
-            |head| with_offsets(spans).map(move |(offset, span)| Job { span, offset, head, index: layer * kv + head });
-        (0..kv).flat_map(jobs).collect()
     }
 
     fn head(&mut self, slot: usize, index: usize) -> &mut Head {
@@ -133,94 +183,54 @@ impl TunedCache {
         &mut heads[index]
     }
 
-    /// The job's ancestors and then `own`, each with the positions that it holds among the first `seen`.
-    fn parts<'a>(&'a self, job: Job, own: &'a Head, seen: usize) -> impl Iterator<Item = (&'a Head, Range<usize>)> {
-        self.lineage.of(job.span.slot).into_iter().map(move |(slot, positions)| match slot == job.span.slot {
-            true => (own, positions.start..seen),
-            false => (&self.slots[&slot][job.index], positions),
-        })
+    fn lines(&self, spans: &[Span]) -> Lines {
+        spans.iter().map(|span| self.lineage.of(span.slot)).collect()
     }
 
-    /// Attention weights `[queries, seen]` of a chunk of queries, whose last token sees `seen` positions.
-    fn weights(&self, job: Job, own: &Head, queries: &[f32], seen: usize) -> Vec<f32> {
-        let (size, group) = (self.heads.size, self.heads.group());
-        let mut weights = vec![0.0; queries.len() / size * seen];
-        for (part, positions) in self.parts(job, own, seen) {
-            let keys = Packed::by_panel(&part.keys.data, size);
-            add_product(&mut block(&mut weights, seen, positions), Strided::rows(queries, size), keys);
-        }
-        for (later, row) in weights.chunks_mut(seen).rev().enumerate() {
-            let (visible, future) = row.split_at_mut(seen - later / group);
-            rows::softmax(visible, self.heads.scale());
-            future.fill(0.0);
-        }
-        weights
-    }
-
-    fn forward(&self, job: Job, own: &mut Head, [q, k, v]: [&[f32]; 3]) -> Vec<f32> {
-        let Heads { kv, size, .. } = self.heads;
-        for row in 0..self.lineage.len(job.span) - own.keys.tokens {
-            own.keys.push(k[job.range(row, size, kv)].iter().copied(), size);
-            own.values.push(v[job.range(row, size, kv)].iter().copied(), size);
-        }
-        let width = self.heads.group() * size;
-        let queries = job.gather(q, width, kv);
-        let mut out = vec![0.0; queries.len()];
-        let chunks = out.par_chunks_mut(QUERY_CHUNK * width).zip(queries.par_chunks(QUERY_CHUNK * width));
-        chunks.enumerate().for_each(|(chunk, (out, queries))| {
-            let seen = job.span.position + chunk * QUERY_CHUNK + queries.len() / width;
-            let weights = self.weights(job, own, queries, seen);
-            for (part, positions) in self.parts(job, own, seen) {
-                let weights = Strided::rows(&weights, seen).skip(0, positions.start);
-                add_product(&mut block(out, size, 0..size), weights, part.values.packed(size, positions.len()));
+    /// A batch, from the results of its jobs: head by head, and each of `each` tokens.
+    fn join(&self, parts: &[&[f32]], rows: usize, each: usize) -> Result<Tensor> {
+        let (width, columns) = (self.heads.group() * self.heads.size, self.heads.query * self.heads.size);
+        let joined = by_rows(rows, columns, MIN_ELEMENTS.div_ceil(columns), |row, out| {
+            for (out, parts) in out.chunks_mut(width).zip(parts.chunks(rows.div_ceil(each))) {
+                out.copy_from_slice(&parts[row / each][row % each * width..][..width]);
             }
         });
-        out
+        matrix(joined, columns)
     }
 
-    /// The gradient by the job's queries, and by the keys and the values of its whole context.
-    fn backward(&self, job: Job, q: &[f32], dy: &[f32]) -> (Vec<f32>, [Vec<f32>; 2]) {
-        let Heads { kv, size, .. } = self.heads;
-        let own = &self.slots[&job.span.slot][job.index];
-        let tokens = job.span.position + job.span.rows;
-        // The backward products need each in the other's layout.
-        let (mut keys, mut values) = (Rows::default(), Columns::default());
-        for (part, positions) in self.parts(job, own, tokens) {
-            for token in 0..positions.len() {
-                keys.push(part.keys.get(token, size), size);
-                values.push(part.values.get(token, size), size);
-            }
+    /// `swapped` holds each slot's keys and values in each other's layout.
+    fn backward(
+        &self,
+        (index, first, tokens): (usize, usize, &[Token<'_>]),
+        [q, dy]: [&[f32]; 2],
+        swapped: &HashMap<(usize, usize), (Rows, Columns)>,
+    ) -> Backward {
+        let (head, width) = (index % self.heads.kv, self.heads.group() * self.heads.size);
+        let (stored, swapped) = (|slot| &self.slots[&slot][index], |slot| &swapped[&(slot, index)]);
+        let mut job = Backward { rows: [(); 2].map(|()| vec![0.0; tokens.len() * width]), sums: Default::default() };
+        let Backward { rows: [out, dq], sums: [dk, dv] } = &mut job;
+        let parts = out.chunks_mut(CHUNK * width).zip(dq.chunks_mut(CHUNK * width));
+        for ((tokens, first), (out, dq)) in tokens.chunks(CHUNK).zip((first..).step_by(CHUNK)).zip(parts) {
+            let chunk = Chunk::new(tokens, self.heads);
+            let [queries, dy] = [q, dy].map(|batch| chunk.gather(batch, first, head));
+            let weights = chunk.weights(&queries, |slot| &stored(slot).keys);
+            chunk.mix(out, &weights, |slot| &stored(slot).values);
+            chunk.spread(dv, &weights, &dy);
+            let back = |query: usize, d_weights: &mut [f32]| {
+                rows::softmax_back(d_weights, &weights[query * chunk.stride..][..d_weights.len()], self.heads.scale());
+            };
+            let d_scores = chunk.products(&dy, |slot| &swapped(slot).1, back);
+            chunk.mix(dq, &d_scores, |slot| &swapped(slot).0);
+            chunk.spread(dk, &d_scores, &queries);
         }
+        job
+    }
 
-        let width = self.heads.group() * size;
-        let (queries, dy) = (job.gather(q, width, kv), job.gather(dy, width, kv));
-        let (mut dq, mut dk, mut dv) = (vec![0.0; queries.len()], vec![0.0; tokens * size], vec![0.0; tokens * size]);
-        let step = QUERY_CHUNK * width;
-        for (chunk, ((dq, queries), dy)) in
-            dq.chunks_mut(step).zip(queries.chunks(step)).zip(dy.chunks(step)).enumerate()
-        {
-            let seen = job.span.position + chunk * QUERY_CHUNK + queries.len() / width;
-            let weights = self.weights(job, own, queries, seen);
-            let mut d_scores = vec![0.0; weights.len()];
-            add_product(
-                &mut block(&mut d_scores, seen, 0..seen),
-                Strided::rows(dy, size),
-                Packed::by_panel(&values.data, size),
-            );
-            for (d_scores, weights) in d_scores.chunks_mut(seen).zip(weights.chunks(seen)) {
-                rows::softmax_back(d_scores, weights, self.heads.scale());
-            }
-            add_product(&mut block(dq, size, 0..size), Strided::rows(&d_scores, seen), keys.packed(size, seen));
-            for (gradient, left, right) in [(&mut dk, &d_scores, queries), (&mut dv, &weights, dy)] {
-                let (left, depth) = (Strided::rows(left, seen).transposed(), right.len() / size);
-                add_product(
-                    &mut block(&mut gradient[..seen * size], size, 0..size),
-                    left,
-                    Rows::of(right, size).packed(size, depth),
-                );
-            }
-        }
-        (dq, [dk, dv])
+    /// For each key-value head of a layer and each run of `each` tokens: the head's place in a slot, the first row,
+    /// and the tokens.
+    fn jobs<'a>(&self, layer: usize, tokens: &'a [Token<'a>], each: usize) -> Vec<(usize, usize, &'a [Token<'a>])> {
+        let of = |index| tokens.chunks(each).enumerate().map(move |(nth, tokens)| (index, nth * each, tokens));
+        (layer * self.heads.kv..).take(self.heads.kv).flat_map(of).collect()
     }
 }
 
@@ -229,61 +239,79 @@ impl Cache for TunedCache {
         let ([k, v], Heads { kv, size, .. }) = ([k, v].map(Host::of), self.heads);
         let (k, v) = (k.floats()?, v.floats()?);
         self.lineage.extend(spans);
-        for job in self.jobs(layer, spans) {
-            let len = self.lineage.len(job.span);
-            let own = self.head(job.span.slot, job.index);
-            for row in 0..len - own.keys.tokens {
-                own.keys.push(k[job.range(row, size, kv)].iter().copied(), size);
-                own.values.push(v[job.range(row, size, kv)].iter().copied(), size);
-            }
+        let mut jobs = Vec::new();
+        for (head, (offset, span)) in (0..kv).flat_map(|head| with_offsets(spans).map(move |span| (head, span))) {
+            let own = std::mem::take(self.head(span.slot, layer * kv + head));
+            jobs.push((span.slot, head, offset..offset + self.lineage.len(span) - own.keys.tokens, own));
         }
+        jobs.par_iter_mut().for_each(|(_, head, rows, own)| {
+            own.keys.extend(rows.clone().map(|row| &k[(row * kv + *head) * size..][..size]), size);
+            own.values.extend(rows.clone().map(|row| &v[(row * kv + *head) * size..][..size]), size);
+        });
+        jobs.into_iter().for_each(|(slot, head, _, own)| *self.head(slot, layer * kv + head) = own);
         Ok(())
     }
 
-    fn attend(&mut self, layer: usize, spans: &[Span], qkv: [&Tensor; 3]) -> Result<Tensor> {
-        let [q, k, v] = qkv.map(Host::of);
-        let inputs = [q.floats()?, k.floats()?, v.floats()?];
-        self.lineage.extend(spans);
-        // Each job takes its own head out of the cache, so that all can read the ancestors' meanwhile.
-        let jobs = self.jobs(layer, spans);
-        let mut heads: Vec<Head> = jobs.iter().map(|job| std::mem::take(self.head(job.span.slot, job.index))).collect();
-        let parts: Vec<Vec<f32>> =
-            jobs.par_iter().zip(&mut heads).with_max_len(4).map(|(&job, own)| self.forward(job, own, inputs)).collect();
-        let mut out = zeros(inputs[0].len());
-        for ((job, head), part) in jobs.into_iter().zip(heads).zip(parts) {
-            *self.head(job.span.slot, job.index) = head;
-            job.scatter(&mut out, &part, self.heads.kv);
-        }
-        matrix(out, qkv[0].dim(1)?)
+    fn attend(&mut self, layer: usize, spans: &[Span], [q, k, v]: [&Tensor; 3]) -> Result<Tensor> {
+        self.store(layer, spans, [k, v])?;
+        let (q, lines) = (Host::of(q), self.lines(spans));
+        let (q, tokens) = (q.floats()?, tokens(spans, &lines));
+        let each = (tokens.len() * self.heads.kv).div_ceil(3 * rayon::current_num_threads()).min(CHUNK);
+        let forward = |(index, first, tokens): (usize, usize, &[Token<'_>])| {
+            let (chunk, stored) = (Chunk::new(tokens, self.heads), |slot| &self.slots[&slot][index]);
+            let weights = chunk.weights(&chunk.gather(q, first, index % self.heads.kv), |slot| &stored(slot).keys);
+            let mut out = vec![0.0; chunk.queries() * self.heads.size];
+            chunk.mix(&mut out, &weights, |slot| &stored(slot).values);
+            out
+        };
+        let parts: Vec<_> = self.jobs(layer, &tokens, each).into_par_iter().with_max_len(1).map(forward).collect();
+        self.join(&Vec::from_iter(parts.iter().map(Vec::as_slice)), tokens.len(), each)
     }
 
     fn attend_back(&mut self, layer: usize, spans: &[Span], q: &Tensor, dy: &Tensor) -> Result<[Tensor; 4]> {
-        let attended = self.attend(layer, spans, [q, q, q])?;
-        let Heads { kv, size, .. } = self.heads;
-        let (rows, columns) = q.dims2()?;
-        let (q, dy) = (Host::of(q), Host::of(dy));
-        let (q, dy) = (q.floats()?, dy.floats()?);
-        let mut dq = zeros(q.len());
-        let mut dkv = [zeros(rows * kv * size), zeros(rows * kv * size)];
+        let (Heads { kv, size, .. }, [q, dy], lines) = (self.heads, [q, dy].map(Host::of), self.lines(spans));
+        let (inputs, tokens) = ([q.floats()?, dy.floats()?], tokens(spans, &lines));
+        let mut slots: Vec<usize> = lines.iter().flatten().map(|part| part.0).collect();
+        slots.sort_unstable();
+        slots.dedup();
+        let heads = slots.iter().flat_map(|&slot| (layer * kv..).take(kv).map(move |index| (slot, index)));
+        let swap = |(slot, index): (usize, usize)| {
+            let Head { keys, values, .. } = &self.slots[&slot][index];
+            ((slot, index), (keys.to_rows(size), values.to_columns(size)))
+        };
+        let swapped = Vec::from_iter(heads).into_par_iter().map(swap).collect();
+
+        let mut parts = Vec::new();
         // Each job returns a gradient as long as its whole context, so only some are held at a time.
-        for jobs in self.jobs(layer, spans).chunks(12 * rayon::current_num_threads()) {
-            let parts: Vec<_> = jobs.par_iter().with_max_len(1).map(|&job| self.backward(job, q, dy)).collect();
-            // In the order of the spans, whichever thread finished first.
-            for (&job, (d_queries, d_context)) in jobs.iter().zip(parts) {
-                job.scatter(&mut dq, &d_queries, kv);
-                for (slot, positions) in self.lineage.of(job.span.slot) {
-                    for (total, more) in self.head(slot, job.index).gradients.iter_mut().zip(&d_context) {
-                        total.resize(positions.len() * size, 0.0);
-                        total.iter_mut().zip(&more[positions.start * size..]).for_each(|(total, more)| *total += more);
+        for jobs in self.jobs(layer, &tokens, BACKWARD_JOB).chunks(12 * rayon::current_num_threads()) {
+            let done: Vec<_> =
+                jobs.par_iter().with_max_len(1).map(|&job| self.backward(job, inputs, &swapped)).collect();
+            // In the order of the jobs, whichever thread finished first.
+            for (&(index, ..), Backward { rows, sums }) in jobs.iter().zip(done) {
+                parts.push(rows);
+                for (which, sums) in sums.into_iter().enumerate() {
+                    for (slot, more) in sums {
+                        let Head { keys, gradients, .. } = self.head(slot, index);
+                        gradients[which].resize(keys.tokens * size, 0.0);
+                        gradients[which].iter_mut().zip(more).for_each(|(total, more)| *total += more);
                     }
                 }
-                // Nothing else reads this head now, so its memory is free for the layers below.
-                let own = std::mem::take(self.head(job.span.slot, job.index));
-                dkv.iter_mut().zip(own.gradients).for_each(|(batch, own)| job.scatter(batch, &own, kv));
             }
         }
-        let [dk, dv] = dkv;
-        Ok([attended, matrix(dq, columns)?, matrix(dk, kv * size)?, matrix(dv, kv * size)?])
+
+        let [mut dk, mut dv] = [(); 2].map(|()| vec![0.0; tokens.len() * kv * size]);
+        for (head, (offset, span)) in (0..kv).flat_map(|head| with_offsets(spans).map(move |span| (head, span))) {
+            // Nothing else reads this head now, so its memory is free for the layers below.
+            let own = std::mem::take(self.head(span.slot, layer * kv + head));
+            for (batch, own) in [&mut dk, &mut dv].into_iter().zip(own.gradients) {
+                let rows = batch[offset * kv * size..].chunks_mut(size).skip(head).step_by(kv);
+                rows.zip(own.chunks(size)).for_each(|(to, from)| to.copy_from_slice(from));
+            }
+        }
+        let join = |which: usize| {
+            self.join(&Vec::from_iter(parts.iter().map(|rows| &rows[which][..])), tokens.len(), BACKWARD_JOB)
+        };
+        Ok([join(0)?, join(1)?, matrix(dk, kv * size)?, matrix(dv, kv * size)?])
     }
 
     fn release(&mut self, slot: usize) {

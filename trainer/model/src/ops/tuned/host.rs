@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::ops::Deref;
 
 use candle_core::{CpuStorage, Device, Error, InplaceOp1, Layout, Result, Storage, Tensor, bail};
-use rayon::prelude::*;
 
 use super::matmul::Values;
 
@@ -32,16 +31,6 @@ impl<'a> Host<'a> {
             Values::F32(data) => Ok(data),
             Values::Bf16(_) => bail!("activations must be f32"),
         }
-    }
-}
-
-/// A large buffer is cleared by all threads, or the others would wait while one pulls it through its cache.
-pub fn zeros(len: usize) -> Vec<f32> {
-    const PER_THREAD: usize = 1 << 16;
-    if len < 2 * PER_THREAD {
-        vec![0.0; len]
-    } else {
-        rayon::iter::repeat_n(0.0, len).with_min_len(PER_THREAD).collect()
     }
 }
 

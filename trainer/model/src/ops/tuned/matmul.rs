@@ -3,7 +3,8 @@
 use half::bf16;
 use rayon::prelude::*;
 
-use super::simd::{Floats, HEIGHT, Halves, Panel, PanelRow, Strided, WIDTH, prefetch, tile, vectorised};
+use super::block::{Block, Place};
+use super::simd::{Floats, Halves, Isa, MAX_HEIGHT, Panel, PanelRow, Strided, WIDTH, prefetch, vectorised};
 
 /// Bytes of the left operand that a job keeps in the second-level cache.
 const LEFT_BYTES: usize = 224 << 10;
@@ -13,7 +14,7 @@ const MIN_JOB: usize = 1 << 17;
 const PACKED_DEPTH: usize = 256;
 const PACKED_PANELS: usize = 12;
 /// Rows of the left operand that meet one packed block at a time.
-const PACKED_ROWS: usize = 8 * HEIGHT;
+const PACKED_ROWS: usize = 4 * MAX_HEIGHT;
 
 /// How many rows ahead a strided copy asks for its input.
 const ROWS_AHEAD: usize = 8;
@@ -90,100 +91,39 @@ impl<'a, T> Packed<'a, T> {
     }
 }
 
-/// Where a tile lies in its block of the result.
-#[derive(Clone, Copy)]
-struct Place {
-    panel: usize,
-    row: usize,
-    tile: usize,
-    tiles: usize,
-}
-
-/// Lets `add` add to each tile of `out`, panel by panel.
-fn for_each_tile(out: &mut [&mut [f32]], add: impl Fn(&mut [Floats], Place)) {
-    let (rows, columns) = (out.len(), out.first().map_or(0, |row| row.len()));
-    let tiles = rows.div_ceil(HEIGHT);
-    let mut sums = [Floats::default(); HEIGHT];
-    vectorised(
-        #[inline(always)]
-        || {
-            for panel in 0..columns.div_ceil(WIDTH) {
-                let (first, width) = (panel * WIDTH, WIDTH.min(columns - panel * WIDTH));
-                let mut row = 0;
-                for tile in 0..tiles {
-                    // Tiles of even height: a last tile of one row would wait on its own sums.
-                    let height = (rows - row).div_ceil(tiles - tile);
-                    let (out, sums) = (&mut out[row..row + height], &mut sums[..height]);
-                    out.iter().zip(&mut *sums).for_each(|(out, sums)| copy(&mut sums.0, &out[first..], width));
-                    add(sums, Place { panel, row, tile, tiles });
-                    out.iter_mut().zip(&*sums).for_each(|(out, sums)| copy(&mut out[first..], &sums.0, width));
-                    row += height;
-                }
-            }
-        },
-    );
-}
-
-/// A whole row of a tile is two register moves, not a call to `memcpy`.
-#[inline(always)]
-fn copy(to: &mut [f32], from: &[f32], count: usize) {
-    match (to.first_chunk_mut::<WIDTH>(), from.first_chunk()) {
-        (Some(to), Some(from)) if count == WIDTH => *to = *from,
-        _ => to.iter_mut().zip(from).take(count).for_each(|(to, from)| *to = *from),
-    }
-}
-
 /// `out += left · right` on this thread.
-pub fn add_product(out: &mut [&mut [f32]], left: Strided<'_>, right: Packed<'_, Floats>) {
-    for_each_tile(out, |sums, place| tile(sums, left.skip(place.row, 0), right.panel(place)));
+pub fn add_product(out: &mut Block<'_>, left: Strided<'_>, right: Packed<'_, Floats>) {
+    out.for_each_tile(|tile, place| tile.add(left.skip(place.row, 0), right.panel(place)));
 }
 
-/// One thread's share of a result.
-struct Job<'a> {
-    row: usize,
-    panel: usize,
-    out: Vec<&'a mut [f32]>,
-}
-
-/// Cuts `out` into blocks of at most `most_rows` by `most_panels`, and into more where threads would be idle.
+/// Cuts `out` into blocks of at most so many rows and panels, and into more where threads would be idle. Each comes
+/// with its first row and column.
 fn jobs(
-    out: &mut [f32],
-    columns: usize,
+    out: Block<'_>,
     depth: usize,
-    most_rows: usize,
-    most_panels: usize,
+    [most_rows, most_panels]: [usize; 2],
     per_thread: usize,
-) -> Vec<Job<'_>> {
-    let (rows, panels) = (out.len() / columns, columns.div_ceil(WIDTH));
-    let wanted = (out.len() * depth / MIN_JOB).clamp(1, per_thread * rayon::current_num_threads());
+) -> impl ParallelIterator<Item = (usize, usize, Block<'_>)> {
+    let (rows, panels) = (out.rows, out.columns.div_ceil(WIDTH));
+    let wanted = (rows * out.columns * depth / MIN_JOB).clamp(1, per_thread * rayon::current_num_threads());
     let across = panels.div_ceil(most_panels).max(wanted.div_ceil(rows.div_ceil(most_rows))).min(panels);
     let down = rows.div_ceil(most_rows).max(wanted / across);
-    let (job_rows, job_panels) = (rows.div_ceil(down).next_multiple_of(HEIGHT), panels.div_ceil(across));
-
-    let mut jobs = Vec::new();
-    for (band, out) in out.chunks_mut(job_rows * columns).enumerate() {
-        let first = jobs.len();
-        let job = |panel| Job { row: band * job_rows, panel, out: Vec::with_capacity(job_rows) };
-        jobs.extend((0..panels).step_by(job_panels).map(job));
-        for row in out.chunks_mut(columns) {
-            jobs[first..].iter_mut().zip(row.chunks_mut(job_panels * WIDTH)).for_each(|(job, part)| job.out.push(part));
-        }
-    }
-    jobs
+    let job_rows = rows.div_ceil(down).next_multiple_of(Isa::best().height());
+    out.split(job_rows, panels.div_ceil(across) * WIDTH).into_par_iter().with_max_len(1)
 }
 
 /// `out += Σ x · wᵀ` over terms of (x, w, inputs).
-pub fn add_packed(out: &mut [f32], columns: usize, terms: &[(&[f32], &Panels, usize)]) {
+pub fn add_packed(out: Block<'_>, terms: &[(&[f32], &Panels, usize)]) {
     let depth: usize = terms.iter().map(|term| term.2).sum();
-    let most_rows = (LEFT_BYTES / 4 / depth / HEIGHT).clamp(4, 16) * HEIGHT;
-    jobs(out, columns, depth, most_rows, usize::MAX, 6).into_par_iter().with_max_len(1).for_each(|mut job| {
-        for_each_tile(&mut job.out, |sums, place| {
-            let place = Place { panel: job.panel + place.panel, ..place };
+    let most_rows = (LEFT_BYTES / 4 / depth / MAX_HEIGHT).clamp(3, 8) * MAX_HEIGHT;
+    jobs(out, depth, [most_rows, usize::MAX], 6).for_each(|(row, column, mut out)| {
+        out.for_each_tile(|tile, place| {
+            let place = Place { panel: column / WIDTH + place.panel, ..place };
             for &(x, panels, inputs) in terms {
-                let left = Strided::rows(x, inputs).skip(job.row + place.row, 0);
+                let left = Strided::rows(x, inputs).skip(row + place.row, 0);
                 match panels {
-                    Panels::F32(data) => tile(sums, left, Packed::by_panel(data, inputs).panel(place)),
-                    Panels::Bf16(data) => tile(sums, left, Packed::by_panel(data, inputs).panel(place)),
+                    Panels::F32(data) => tile.add(left, Packed::by_panel(data, inputs).panel(place)),
+                    Panels::Bf16(data) => tile.add(left, Packed::by_panel(data, inputs).panel(place)),
                 }
             }
         });
@@ -191,10 +131,11 @@ pub fn add_packed(out: &mut [f32], columns: usize, terms: &[(&[f32], &Panels, us
 }
 
 /// `out += Σ left · right` over terms of (left, right, depth), where `right` is row-major and is packed on the way.
-pub fn add_row_major(out: &mut [f32], columns: usize, terms: &[(Strided<'_>, Values<'_>, usize)]) {
-    let depth = terms.iter().map(|term| term.2).sum();
-    jobs(out, columns, depth, 1024, PACKED_PANELS, 2).into_par_iter().with_max_len(1).for_each(|mut job| {
-        let width = job.out[0].len();
+pub fn add_row_major(out: Block<'_>, terms: &[(Strided<'_>, Values<'_>, usize)]) {
+    let (depth, columns) = (terms.iter().map(|term| term.2).sum(), out.columns);
+    jobs(out, depth, [1024, PACKED_PANELS], 2).for_each(|(row, column, out)| {
+        let width = out.columns;
+        let mut bands = out.split(PACKED_ROWS, width);
         // An odd stride spreads a panel's rows over all the sets of the cache.
         let stride = width.div_ceil(WIDTH) | 1;
         let mut packed = vec![Floats::default(); stride * PACKED_DEPTH.min(depth)];
@@ -202,9 +143,9 @@ pub fn add_row_major(out: &mut [f32], columns: usize, terms: &[(Strided<'_>, Val
         for &(left, right, depth) in terms {
             for k in (0..depth).step_by(PACKED_DEPTH) {
                 let deep = PACKED_DEPTH.min(depth - k);
-                widen(&mut packed[..deep * stride], stride, right, k * columns + job.panel * WIDTH, columns, width);
-                for (band, out) in job.out.chunks_mut(PACKED_ROWS).enumerate() {
-                    let left = compact(&mut copied, left.skip(job.row + band * PACKED_ROWS, k), out.len(), deep);
+                widen(&mut packed[..deep * stride], stride, right, k * columns + column, columns, width);
+                for (band, _, out) in &mut bands {
+                    let left = compact(&mut copied, left.skip(row + *band, k), out.rows, deep);
                     add_product(out, left, Packed::by_row(&packed, stride, deep));
                 }
             }
@@ -242,13 +183,13 @@ fn widen(to: &mut [Floats], stride: usize, from: Values<'_>, first: usize, colum
 
 /// Copies a block out of a wide matrix, whose rows would otherwise evict each other from the cache.
 fn compact<'a>(buffer: &'a mut Vec<f32>, block: Strided<'_>, rows: usize, columns: usize) -> Strided<'a> {
-    if block.column_stride != 1 {
+    if block.is_transposed {
         return compact(buffer, block.transposed(), columns, rows).transposed();
     }
     buffer.clear();
     for row in 0..rows {
         let from = block.skip(row, 0).data;
-        prefetch(from.get(ROWS_AHEAD * block.row_stride..).and_then(|ahead| ahead.get(..columns)));
+        prefetch(from.get(ROWS_AHEAD * block.stride..).and_then(|ahead| ahead.get(..columns)));
         buffer.extend_from_slice(&from[..columns]);
     }
     Strided::rows(buffer, columns)

@@ -1,6 +1,8 @@
 //! Every operation for the CPU: checks shapes, and hands slices to the kernels.
 
 mod attention;
+mod block;
+mod heads;
 mod host;
 mod matmul;
 mod rows;
@@ -14,15 +16,19 @@ use rayon::prelude::*;
 use super::{Adam, Cache, Ops, Room, Slope, Weight};
 use crate::architecture::Heads;
 use crate::{Pick, Sampling};
+use block::{Block, by_rows, fresh};
 pub(crate) use host::Host;
-use host::{matrix, modify, zeros};
+use host::{matrix, modify};
 pub(super) use matmul::Panels;
 pub(crate) use rows::exp_sum;
+pub(super) use simd::Isa;
 use simd::Strided;
-pub(super) use simd::has_avx2;
 
 /// Fewer elements than this are not worth another thread.
 const MIN_ELEMENTS: usize = 1 << 14;
+
+/// A matrix with a side no longer than this, as an adapter's is, is cheap to hold in one more layout.
+const THIN: usize = 128;
 
 pub(super) struct Tuned;
 
@@ -39,8 +45,7 @@ fn map_rows<const N: usize>(
         *slice = host.floats()?;
     }
     let widths = slices.map(|slice| slice.len() / rows);
-    let mut out = zeros(rows * columns);
-    out.par_chunks_mut(columns).enumerate().with_min_len(MIN_ELEMENTS.div_ceil(columns)).for_each(|(row, out)| {
+    let out = by_rows(rows, columns, MIN_ELEMENTS.div_ceil(columns), |row, out| {
         op(out, std::array::from_fn(|i| &slices[i][row * widths[i]..][..widths[i]]), row);
     });
     Tensor::from_vec(out, inputs[0].shape(), &Device::Cpu)
@@ -58,20 +63,29 @@ fn product_shape(terms: &[(&Tensor, &Weight)], inner: usize) -> Result<(usize, u
     Ok((rows, columns))
 }
 
+fn panels(matrix: &Tensor) -> Result<Arc<Panels>> {
+    Ok(Arc::new(Panels::pack(Host::of(&matrix.contiguous()?).values()?, matrix.dim(1)?)))
+}
+
 impl Ops for Tuned {
+    fn merges(&self) -> bool {
+        true
+    }
+
     fn weight(&self, tensor: Tensor) -> Result<Weight> {
-        let &[_, inputs] = tensor.dims() else {
+        let &[outputs, inputs] = tensor.dims() else {
             return Ok(Weight { tensor: tensor.to_dtype(DType::F32)?, panels: None, transposed: None });
         };
         let tensor = if tensor.dtype() == DType::BF16 { tensor } else { tensor.to_dtype(DType::F32)? };
-        let panels = Panels::pack(Host::of(&tensor).values()?, inputs);
-        Ok(Weight { tensor, panels: Some(Arc::new(panels)), transposed: None })
+        let transposed = (outputs.min(inputs) <= THIN).then(|| panels(&tensor.t()?)).transpose()?;
+        Ok(Weight { panels: Some(panels(&tensor)?), transposed, tensor })
     }
 
     fn factor(&self, tensor: Tensor) -> Result<Weight> {
         let shape = Tensor::zeros((), DType::F32, &Device::Cpu)?.broadcast_as(tensor.shape())?;
-        let transposed = self.weight(tensor.t()?.contiguous()?)?.panels;
-        Ok(Weight { tensor: shape, transposed, ..self.weight(tensor)? })
+        let weight = self.weight(tensor)?;
+        let transposed = weight.transposed.map_or_else(|| panels(&weight.tensor.t()?), Ok)?;
+        Ok(Weight { tensor: shape, panels: weight.panels, transposed: Some(transposed) })
     }
 
     fn linear(&self, terms: &[(&Tensor, &Weight)]) -> Result<Tensor> {
@@ -82,9 +96,7 @@ impl Ops for Tuned {
             let Some(panels) = weight.panels.as_deref() else { bail!("the weight is not packed") };
             operands.push((x.floats()?, panels, weight.tensor.dim(1)?));
         }
-        let mut out = zeros(rows * columns);
-        matmul::add_packed(&mut out, columns, &operands);
-        matrix(out, columns)
+        matrix(fresh(rows, columns, |out| matmul::add_packed(out, &operands)), columns)
     }
 
     fn linears(&self, sums: &[Vec<(&Tensor, &Weight)>]) -> Result<Vec<Tensor>> {
@@ -102,12 +114,13 @@ impl Ops for Tuned {
                 None => row_major.push((Strided::rows(dy, depth), values.values()?, depth)),
             }
         }
-        let mut out = zeros(rows * columns);
-        // One by one, so that more rows of each fit in the CPU's cache.
-        packed.chunks(1).for_each(|term| matmul::add_packed(&mut out, columns, term));
-        if !row_major.is_empty() {
-            matmul::add_row_major(&mut out, columns, &row_major);
-        }
+        // Only thin terms join the one before, so that more rows of each fit in the CPU's cache.
+        let mut passes = packed.chunk_by(|_, next| next.2 <= THIN);
+        let mut out = fresh(rows, columns, |out| match row_major.is_empty() {
+            true => matmul::add_packed(out, passes.next().unwrap_or_default()),
+            false => matmul::add_row_major(out, &row_major),
+        });
+        passes.for_each(|terms| matmul::add_packed(Block::of(&mut out, columns, 0..columns), terms));
         matrix(out, columns)
     }
 
@@ -118,7 +131,7 @@ impl Ops for Tuned {
         }
         let (dy, x) = (Host::of(dy), Host::of(x));
         let term = (Strided::rows(dy.floats()?, outputs).transposed(), x.values()?, rows);
-        modify(gradient, |gradient| matmul::add_row_major(gradient, inputs, &[term]))
+        modify(gradient, |gradient| matmul::add_row_major(Block::of(gradient, inputs, 0..inputs), &[term]))
     }
 
     fn gather(&self, matrices: &[&Tensor], rows: &[(usize, usize)]) -> Result<Tensor> {
@@ -127,12 +140,11 @@ impl Ops for Tuned {
         };
         let hosts: Vec<Host> = matrices.iter().map(|&matrix| Host::of(matrix)).collect();
         let slices: Vec<&[f32]> = hosts.iter().map(Host::floats).collect::<Result<_>>()?;
-        let mut out = zeros(rows.len() * columns);
-        out.par_chunks_mut(columns).zip(rows).with_min_len(MIN_ELEMENTS.div_ceil(columns)).for_each(
-            |(out, &(matrix, row))| {
-                out.copy_from_slice(&slices[matrix][row * columns..][..columns]);
-            },
-        );
+        let row = |index: usize| rows.get(index).map(|&(matrix, row)| &slices[matrix][row * columns..][..columns]);
+        let out = by_rows(rows.len(), columns, MIN_ELEMENTS.div_ceil(columns), |index, out| {
+            simd::prefetch(row(index + 1));
+            out.copy_from_slice(row(index).unwrap_or_default());
+        });
         matrix(out, columns)
     }
 

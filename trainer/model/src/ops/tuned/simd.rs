@@ -4,24 +4,72 @@
 //! width therefore cannot change a bit of it.
 #![allow(unsafe_code)]
 
+use std::convert::identity;
+use std::sync::LazyLock;
+
 /// Columns of a tile.
 pub const WIDTH: usize = 16;
-/// The most rows of a tile: with two registers per row, twelve of AVX2's sixteen hold sums.
-pub const HEIGHT: usize = 6;
+/// The most rows of a tile on any CPU.
+pub const MAX_HEIGHT: usize = 12;
 
-/// One row of a panel of sixteen columns.
-pub trait PanelRow: Copy + Send + Sync {
-    fn widen(&self) -> [f32; WIDTH];
-
-    /// # Safety
-    /// The CPU must have AVX2.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isa {
+    /// Plain Rust. Where fused multiply-add is in the base instruction set, as NEON's is on 64-bit Arm, it is vectorised.
+    Generic,
     #[cfg(target_arch = "x86_64")]
-    unsafe fn load(&self) -> [x86::__m256; 2];
+    Avx2,
+    #[cfg(target_arch = "x86_64")]
+    Avx512,
+}
+
+impl Isa {
+    /// Those that this CPU has, the best last.
+    fn available() -> Vec<Self> {
+        #[allow(unused_mut)]
+        let mut all = vec![Self::Generic];
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+            all.push(Self::Avx2);
+            all.extend(is_x86_feature_detected!("avx512f").then_some(Self::Avx512));
+        }
+        all
+    }
+
+    pub fn best() -> Self {
+        static BEST: LazyLock<Isa> = LazyLock::new(|| Isa::available().pop().unwrap_or(Isa::Generic));
+        *BEST
+    }
+
+    /// The most rows of a tile. Twelve registers of sums keep two multiply-add units busy.
+    pub fn height(self) -> usize {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => MAX_HEIGHT,
+            _ => 6,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Generic => "tuned-generic",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 => "tuned-avx2",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => "tuned-avx512",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
 #[repr(C, align(64))]
 pub struct Floats(pub [f32; WIDTH]);
+
+impl Floats {
+    pub fn flat(rows: &[Self]) -> &[f32] {
+        // SAFETY: `Floats` is sixteen f32 values with no padding.
+        unsafe { std::slice::from_raw_parts(rows.as_ptr().cast(), rows.len() * WIDTH) }
+    }
+}
 
 /// Sixteen bf16 values: column `i` in the low half of word `i`, and column `i + 8` in its high half, so that one
 /// shift and one mask widen them all.
@@ -29,57 +77,80 @@ pub struct Floats(pub [f32; WIDTH]);
 #[repr(C, align(32))]
 pub struct Halves(pub [u32; WIDTH / 2]);
 
-impl PanelRow for Floats {
+/// Sixteen f32 values in the registers of one instruction set, which the CPU must have. Any 64 bytes are a value.
+pub trait Lanes: Copy {
+    unsafe fn widen(halves: &Halves) -> Self;
+
+    /// `self + factor * row`
+    unsafe fn add_product(self, factor: f32, row: Self) -> Self;
+}
+
+impl Lanes for [f32; WIDTH] {
     #[inline(always)]
-    fn widen(&self) -> [f32; WIDTH] {
-        self.0
+    unsafe fn widen(Halves(words): &Halves) -> Self {
+        let mut values = [0.0; WIDTH];
+        for i in 0..WIDTH / 2 {
+            (values[i], values[i + WIDTH / 2]) =
+                (f32::from_bits(words[i] << 16), f32::from_bits(words[i] & 0xffff_0000));
+        }
+        values
     }
 
-    #[cfg(target_arch = "x86_64")]
     #[inline(always)]
-    unsafe fn load(&self) -> [x86::__m256; 2] {
+    unsafe fn add_product(mut self, factor: f32, row: Self) -> Self {
+        for i in 0..WIDTH {
+            self[i] = factor.mul_add(row[i], self[i]);
+        }
+        self
+    }
+}
+
+/// One row of a panel of sixteen columns.
+pub trait PanelRow: Copy + Send + Sync {
+    /// # Safety
+    /// The CPU must have the instruction set of `L`.
+    unsafe fn load<L: Lanes>(&self) -> L;
+}
+
+impl PanelRow for Floats {
+    #[inline(always)]
+    unsafe fn load<L: Lanes>(&self) -> L {
         // SAFETY: both types are sixteen plain f32 values.
-        unsafe { std::mem::transmute(self.0) }
+        unsafe { std::ptr::from_ref(self).cast::<L>().read() }
     }
 }
 
 impl PanelRow for Halves {
     #[inline(always)]
-    fn widen(&self) -> [f32; WIDTH] {
-        std::array::from_fn(|i| f32::from_bits(if i < 8 { self.0[i] << 16 } else { self.0[i - 8] & 0xffff_0000 }))
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    #[inline(always)]
-    unsafe fn load(&self) -> [x86::__m256; 2] {
-        // SAFETY: the caller vouches for AVX2, and `self` is 32 bytes aligned to 32.
-        unsafe {
-            let words = x86::_mm256_load_si256(self.0.as_ptr().cast());
-            let high = x86::_mm256_and_si256(words, x86::_mm256_set1_epi32(-0x1_0000));
-            [x86::_mm256_castsi256_ps(x86::_mm256_slli_epi32(words, 16)), x86::_mm256_castsi256_ps(high)]
-        }
+    unsafe fn load<L: Lanes>(&self) -> L {
+        // SAFETY: as for this function.
+        unsafe { L::widen(self) }
     }
 }
 
-/// A matrix whose element (row, column) is `data[row * row_stride + column * column_stride]`.
+/// A matrix whose rows or whose columns are contiguous.
 #[derive(Clone, Copy)]
 pub struct Strided<'a> {
     pub data: &'a [f32],
-    pub row_stride: usize,
-    pub column_stride: usize,
+    pub stride: usize,
+    pub is_transposed: bool,
 }
 
 impl<'a> Strided<'a> {
-    pub fn rows(data: &'a [f32], row_stride: usize) -> Self {
-        Self { data, row_stride, column_stride: 1 }
+    pub fn rows(data: &'a [f32], stride: usize) -> Self {
+        Self { data, stride, is_transposed: false }
     }
 
     pub fn transposed(self) -> Self {
-        Self { data: self.data, row_stride: self.column_stride, column_stride: self.row_stride }
+        Self { is_transposed: !self.is_transposed, ..self }
+    }
+
+    fn index(self, row: usize, column: usize) -> usize {
+        if self.is_transposed { column * self.stride + row } else { row * self.stride + column }
     }
 
     pub fn skip(self, rows: usize, columns: usize) -> Self {
-        Self { data: &self.data[rows * self.row_stride + columns * self.column_stride..], ..self }
+        Self { data: &self.data[self.index(rows, columns)..], ..self }
     }
 }
 
@@ -93,150 +164,214 @@ pub struct Panel<'a, T> {
     pub prefetch: (usize, usize),
 }
 
-/// `sums += left · panel`, for one to `HEIGHT` rows of sums.
-pub fn tile<T: PanelRow>(sums: &mut [Floats], left: Strided<'_>, panel: Panel<'_, T>) {
-    if panel.depth == 0 {
-        return;
-    }
-    #[cfg(target_arch = "x86_64")]
-    if has_avx2() {
-        assert!((sums.len() - 1) * left.row_stride + (panel.depth - 1) * left.column_stride < left.data.len());
-        assert!((panel.depth - 1) * panel.stride < panel.rows.len());
-        // SAFETY: the CPU has AVX2 and FMA, and the last element read from each operand is in bounds.
-        unsafe {
-            match sums.len() {
-                1 => x86::tile::<1, T>(sums, left, panel),
-                2 => x86::tile::<2, T>(sums, left, panel),
-                3 => x86::tile::<3, T>(sums, left, panel),
-                4 => x86::tile::<4, T>(sums, left, panel),
-                5 => x86::tile::<5, T>(sums, left, panel),
-                _ => x86::tile::<HEIGHT, T>(sums, left, panel),
-            }
-        }
-        return;
-    }
-    generic_tile(sums, left, panel);
+/// `height` rows of sixteen sums, `stride` apart. Blank ones count as zero, and are not read.
+#[derive(Clone, Copy)]
+pub struct Sums {
+    pub first: *mut f32,
+    pub stride: usize,
+    pub height: usize,
+    pub blank: bool,
 }
 
-/// For any CPU. Where fused multiply-add is in the base instruction set, as on 64-bit Arm, this is vectorised.
-fn generic_tile<T: PanelRow>(sums: &mut [Floats], left: Strided<'_>, panel: Panel<'_, T>) {
-    for k in 0..panel.depth {
-        let right = panel.rows[k * panel.stride].widen();
-        for (row, sums) in sums.iter_mut().enumerate() {
-            let factor = left.data[row * left.row_stride + k * left.column_stride];
-            for (sum, value) in sums.0.iter_mut().zip(right) {
-                *sum = factor.mul_add(value, *sum);
+/// `sums += left · panel`, for a panel that is not empty.
+///
+/// # Safety
+/// The CPU must have `isa`. `sums` must be the caller's alone to write, and initialised unless blank.
+#[inline(always)]
+pub unsafe fn tile<T: PanelRow>(isa: Isa, sums: Sums, left: Strided<'_>, panel: Panel<'_, T>) {
+    assert!((1..=isa.height()).contains(&sums.height) && panel.depth > 0);
+    assert!(left.index(sums.height - 1, panel.depth - 1) < left.data.len());
+    assert!((panel.depth - 1) * panel.stride < panel.rows.len());
+    // SAFETY: the last element of each operand is in bounds, and the caller vouches for the rest.
+    unsafe {
+        match isa {
+            Isa::Generic => generic_tile(sums, left, panel),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2 => x86::avx2_tile(sums, left, panel),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512 => x86::avx512_tile(sums, left, panel),
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn generic_tile<T: PanelRow>(sums: Sums, left: Strided<'_>, panel: Panel<'_, T>) {
+    // SAFETY: as for `tile`.
+    unsafe { any_height::<6, [f32; WIDTH], T>(sums, left, panel) }
+}
+
+/// Each height and layout gets a loop of its own, whose sums are registers and whose offsets are constants.
+#[inline(always)]
+unsafe fn any_height<const MOST: usize, L: Lanes, T: PanelRow>(sums: Sums, left: Strided<'_>, panel: Panel<'_, T>) {
+    macro_rules! heights {
+        ($($height:literal)*) => {$(
+            if const { $height <= MOST } && sums.height == $height {
+                // SAFETY: as for `tile`.
+                return unsafe {
+                    match left.is_transposed {
+                        false => multiply::<$height, L, T>(sums, left.data.as_ptr(), [left.stride, 1], panel),
+                        true => multiply::<$height, L, T>(sums, left.data.as_ptr(), [1, left.stride], panel),
+                    }
+                };
+            }
+        )*};
+    }
+    heights!(12 11 10 9 8 7 6 5 4 3 2 1);
+}
+
+#[inline(always)]
+unsafe fn multiply<const HEIGHT: usize, L: Lanes, T: PanelRow>(
+    sums: Sums,
+    left: *const f32,
+    [row_stride, column_stride]: [usize; 2],
+    panel: Panel<'_, T>,
+) {
+    const UNROLL: usize = 4;
+    // SAFETY: every read and write is within the bounds that `tile` checked or was promised.
+    unsafe {
+        let mut registers = [std::mem::zeroed::<L>(); HEIGHT];
+        for (row, register) in registers.iter_mut().enumerate() {
+            let row = sums.first.add(row * sums.stride);
+            if sums.blank {
+                // Fresh memory is far away, and the next tile would wait for these stores.
+                prefetch_line(row.cast());
+                prefetch_line(row.add(WIDTH - 1).cast());
+            } else {
+                *register = row.cast::<L>().read_unaligned();
             }
         }
+        let mut starts: [*const f32; HEIGHT] = std::array::from_fn(|row| left.add(row * row_stride));
+        let mut right = panel.rows.as_ptr();
+        let mut ahead = right.cast::<u8>().wrapping_add(panel.prefetch.0);
+        let mut step = identity(
+            #[inline(always)]
+            |starts: &[*const f32; HEIGHT], k: usize| {
+                let row = (*right).load::<L>();
+                for (start, sum) in starts.iter().zip(&mut registers) {
+                    *sum = sum.add_product(*start.add(k * column_stride), row);
+                }
+                right = right.wrapping_add(panel.stride);
+                // No instruction, but it keeps the compiler from mixing the steps and spilling sums.
+                #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+                std::arch::asm!("", options(nostack, preserves_flags));
+            },
+        );
+        // Unrolled, because a core that is shared with another thread has few slots for bookkeeping.
+        for _ in 0..panel.depth / UNROLL {
+            for k in 0..UNROLL {
+                if k % 2 == 0 {
+                    prefetch_line(ahead);
+                    ahead = ahead.wrapping_add(2 * panel.prefetch.1);
+                }
+                step(&starts, k);
+            }
+            starts = starts.map(|start| start.wrapping_add(UNROLL * column_stride));
+        }
+        for k in 0..panel.depth % UNROLL {
+            step(&starts, k);
+        }
+        for (row, register) in registers.into_iter().enumerate() {
+            sums.first.add(row * sums.stride).cast::<L>().write_unaligned(register);
+        }
+    }
+}
+
+#[inline(always)]
+fn prefetch_line(_address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has this instruction, and it never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
     }
 }
 
 /// Asks for `data` to be brought into the cache.
 #[inline(always)]
 pub fn prefetch<T>(data: Option<&[T]>) {
-    for line in data.unwrap_or_default().chunks(64 / size_of::<T>()) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: every x86-64 CPU has this instruction, and it never faults.
-        unsafe {
-            x86::_mm_prefetch::<{ x86::_MM_HINT_T1 }>(line.as_ptr().cast());
-        }
-        let _ = line;
-    }
-}
-
-pub fn has_avx2() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    return is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
-    #[cfg(not(target_arch = "x86_64"))]
-    false
+    data.unwrap_or_default().chunks(64 / size_of::<T>()).for_each(|line| prefetch_line(line.as_ptr().cast()));
 }
 
 /// Runs `work` compiled for the best instruction set of this CPU. It must be marked `#[inline(always)]`.
 #[inline(always)]
 pub fn vectorised<R>(work: impl FnOnce() -> R) -> R {
-    #[cfg(target_arch = "x86_64")]
-    if has_avx2() {
-        #[target_feature(enable = "avx2,fma")]
-        fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
+    match Isa::best() {
+        Isa::Generic => work(),
+        #[cfg(target_arch = "x86_64")]
         // SAFETY: the CPU has AVX2 and FMA.
-        return unsafe { with_avx2(work) };
+        Isa::Avx2 => unsafe { x86::with_avx2(work) },
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: the CPU has AVX-512 too.
+        Isa::Avx512 => unsafe { x86::with_avx512(work) },
     }
-    work()
 }
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    pub use std::arch::x86_64::*;
-    use std::convert::identity;
+    use std::arch::x86_64::*;
 
-    use super::{Floats, Panel, PanelRow, Strided};
+    use super::{Halves, Lanes, MAX_HEIGHT, Panel, PanelRow, Strided, Sums, any_height};
 
-    /// # Safety
-    /// The CPU must have AVX2 and FMA, and `left` and `panel` must hold `ROWS` by `depth` and `depth` elements.
-    #[target_feature(enable = "avx2,fma")]
-    pub unsafe fn tile<const ROWS: usize, T: PanelRow>(sums: &mut [Floats], left: Strided<'_>, panel: Panel<'_, T>) {
-        // SAFETY: as for this function. Each call knows one stride, which leaves constant offsets in its loop.
-        unsafe {
-            match (left.row_stride, left.column_stride) {
-                (row_stride, 1) => strided::<ROWS, T>(sums, left, [row_stride, 1], panel),
-                (1, column_stride) => strided::<ROWS, T>(sums, left, [1, column_stride], panel),
-                _ => super::generic_tile(sums, left, panel),
+    impl Lanes for [__m256; 2] {
+        #[inline(always)]
+        unsafe fn widen(halves: &Halves) -> Self {
+            // SAFETY: the caller vouches for AVX2, and `halves` is 32 bytes aligned to 32.
+            unsafe {
+                let words = _mm256_load_si256(halves.0.as_ptr().cast());
+                let high = _mm256_and_si256(words, _mm256_set1_epi32(-0x1_0000));
+                [_mm256_castsi256_ps(_mm256_slli_epi32(words, 16)), _mm256_castsi256_ps(high)]
+            }
+        }
+
+        #[inline(always)]
+        unsafe fn add_product(self, factor: f32, row: Self) -> Self {
+            // SAFETY: the caller vouches for AVX2 and FMA.
+            unsafe {
+                let factor = _mm256_set1_ps(factor);
+                [_mm256_fmadd_ps(factor, row[0], self[0]), _mm256_fmadd_ps(factor, row[1], self[1])]
             }
         }
     }
 
-    #[inline(always)]
-    unsafe fn strided<const ROWS: usize, T: PanelRow>(
-        sums: &mut [Floats],
-        left: Strided<'_>,
-        [row_stride, column_stride]: [usize; 2],
-        panel: Panel<'_, T>,
-    ) {
-        const UNROLL: usize = 4;
-        let sums = &mut sums[..ROWS];
-        // SAFETY: every read is within the bounds that the caller vouches for. A prefetch never faults.
-        unsafe {
-            let mut registers = [[_mm256_setzero_ps(); 2]; ROWS];
-            for row in 0..ROWS {
-                registers[row] = sums[row].load();
-            }
-            let mut starts: [*const f32; ROWS] = std::array::from_fn(|row| left.data.as_ptr().add(row * row_stride));
-            let mut right = panel.rows.as_ptr();
-            let mut ahead = right.cast::<i8>().wrapping_add(panel.prefetch.0);
-            let mut step = identity(
-                #[inline(always)]
-                |starts: &[*const f32; ROWS], k: usize| {
-                    let [low, high] = (*right).load();
-                    for (start, [low_sum, high_sum]) in starts.iter().zip(&mut registers) {
-                        let factor = _mm256_set1_ps(*start.add(k * column_stride));
-                        *low_sum = _mm256_fmadd_ps(factor, low, *low_sum);
-                        *high_sum = _mm256_fmadd_ps(factor, high, *high_sum);
-                    }
-                    right = right.wrapping_add(panel.stride);
-                    // No instruction, but it keeps the compiler from mixing the steps and spilling sums.
-                    std::arch::asm!("", options(nostack, preserves_flags));
-                },
-            );
-            // Unrolled, because a core that is shared with another thread has few slots for bookkeeping.
-            for _ in 0..panel.depth / UNROLL {
-                for k in 0..UNROLL {
-                    if k % 2 == 0 {
-                        _mm_prefetch::<_MM_HINT_T1>(ahead);
-                        ahead = ahead.wrapping_add(2 * panel.prefetch.1);
-                    }
-                    step(&starts, k);
-                }
-                starts = starts.map(|start| start.wrapping_add(UNROLL * column_stride));
-            }
-            for k in 0..panel.depth % UNROLL {
-                step(&starts, k);
-            }
-            for row in 0..ROWS {
-                sums[row].0 = std::mem::transmute::<[__m256; 2], [f32; 16]>(registers[row]);
+    impl Lanes for __m512 {
+        #[inline(always)]
+        unsafe fn widen(halves: &Halves) -> Self {
+            // SAFETY: the caller vouches for AVX-512, and `halves` is 32 bytes aligned to 32.
+            unsafe {
+                let twice = _mm512_broadcast_i64x4(_mm256_load_si256(halves.0.as_ptr().cast()));
+                let high = _mm512_and_si512(twice, _mm512_set1_epi32(-0x1_0000));
+                _mm512_castsi512_ps(_mm512_mask_slli_epi32::<16>(high, 0x00ff, twice))
             }
         }
+
+        #[inline(always)]
+        unsafe fn add_product(self, factor: f32, row: Self) -> Self {
+            // SAFETY: the caller vouches for AVX-512.
+            unsafe { _mm512_fmadd_ps(_mm512_set1_ps(factor), row, self) }
+        }
+    }
+
+    #[target_feature(enable = "avx2,fma")]
+    #[inline(never)]
+    pub unsafe fn avx2_tile<T: PanelRow>(sums: Sums, left: Strided<'_>, panel: Panel<'_, T>) {
+        // SAFETY: as for `tile`.
+        unsafe { any_height::<6, [__m256; 2], T>(sums, left, panel) }
+    }
+
+    #[target_feature(enable = "avx512f")]
+    #[inline(never)]
+    pub unsafe fn avx512_tile<T: PanelRow>(sums: Sums, left: Strided<'_>, panel: Panel<'_, T>) {
+        // SAFETY: as for `tile`.
+        unsafe { any_height::<MAX_HEIGHT, __m512, T>(sums, left, panel) }
+    }
+
+    #[target_feature(enable = "avx2,fma")]
+    pub fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
+        work()
+    }
+
+    #[target_feature(enable = "avx512f")]
+    pub fn with_avx512<R>(work: impl FnOnce() -> R) -> R {
+        work()
     }
 }
 
@@ -244,26 +379,37 @@ mod x86 {
 mod tests {
     use super::*;
 
+    const DEPTH: usize = 37;
+
     fn noise([k, i]: [usize; 2]) -> f32 {
         ((k * 31 + i) as f32).sin()
     }
 
-    fn check<T: PanelRow>(rows: &[T]) {
-        let left: Vec<f32> = (0..HEIGHT * 40).map(|i| noise([99, i])).collect();
-        let panel = Panel { rows, stride: 2, depth: 37, prefetch: (0, 0) };
-        for height in 1..=HEIGHT {
-            let mut chosen = vec![Floats([0.25; WIDTH]); height];
-            let mut generic = chosen.clone();
-            tile(&mut chosen, Strided::rows(&left, 40), panel);
-            generic_tile(&mut generic, Strided::rows(&left, 40), panel);
-            assert!(chosen.iter().zip(&generic).all(|(a, b)| a.0 == b.0 && a.0 != [0.25; WIDTH]));
+    /// `value` gives the element of `rows` at (row, column).
+    fn check<T: PanelRow>(rows: &[T], value: impl Fn(usize, usize) -> f32) {
+        let data: Vec<f32> = (0..40 * 40).map(|i| noise([99, i])).collect();
+        let panel = Panel { rows, stride: 2, depth: DEPTH, prefetch: (0, 0) };
+        let lefts = [Strided::rows(&data, 40), Strided::rows(&data, 40).transposed()];
+        for (isa, left) in Isa::available().into_iter().flat_map(|isa| lefts.map(|left| (isa, left))) {
+            for (height, blank) in (1..=isa.height()).flat_map(|height| [(height, true), (height, false)]) {
+                let mut found = vec![0.25; height * WIDTH];
+                // SAFETY: the CPU has `isa`, and `found` holds the sums.
+                unsafe { tile(isa, Sums { first: found.as_mut_ptr(), stride: WIDTH, height, blank }, left, panel) };
+                let expected = (0..found.len()).map(|at| {
+                    let term = |sum, k| data[left.index(at / WIDTH, k)].mul_add(value(2 * k, at % WIDTH), sum);
+                    (0..DEPTH).fold(if blank { 0.0 } else { 0.25 }, term)
+                });
+                assert_eq!(found, Vec::from_iter(expected), "{isa:?}, {height} rows");
+            }
         }
     }
 
     #[test]
-    fn every_instruction_set_gives_the_same_bits() {
-        check(&Vec::from_iter((0..74).map(|k| Floats(std::array::from_fn(|i| noise([k, i]))))));
-        let word = |k, i| noise([k, i]).to_bits() & 0x80ff_80ff | 0x3f00_3f00;
-        check(&Vec::from_iter((0..74).map(|k| Halves(std::array::from_fn(|i| word(k, i))))));
+    fn every_instruction_set_gives_the_bits_of_a_plain_loop() {
+        let floats = (0..2 * DEPTH).map(|k| Floats(std::array::from_fn(|i| noise([k, i]))));
+        check(&Vec::from_iter(floats), |k, i| noise([k, i]));
+        let half = |k, i| noise([k, i]).to_bits() >> 16;
+        let halves = (0..2 * DEPTH).map(|k| Halves(std::array::from_fn(|i| half(k, i) | half(k, i + 8) << 16)));
+        check(&Vec::from_iter(halves), |k, i| f32::from_bits(half(k, i) << 16));
     }
 }
