@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
-"""Runs a config with rlvr and then a peer trainer on the same machine, and prints their speeds and the ratio.
+"""Runs rlvr and TRL in turn on the same workloads, and prints a table of speeds, memory and where rlvr's time goes.
 
-    scripts/benchmark.py CONFIG -- PEER_COMMAND...
+    scripts/benchmark.py SHARED [--rows lora,full]
 
-The peer must do the same work, and print one JSON line per step with `completion_tokens` and `step_s`. Speed is
-sampled tokens over whole steps; loading the model is left out on both sides.
+SHARED holds workloads/gsm8k-step.toml, workloads/arithmetic.toml, their data/, and peer/trl_grpo.py, which prints one
+JSON line per step. Run this with a Python that has torch, trl and peft, and with nothing else running.
 """
 
 from __future__ import annotations
@@ -12,46 +12,198 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-# glibc otherwise returns PyTorch's large buffers to the kernel after every op, which slows the peer.
+import torch
+from transformers import AutoConfig, AutoTokenizer
+
+SMALL, LARGE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M"))
+# glibc otherwise returns PyTorch's large buffers to the kernel after every op, which slows TRL.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
+PARTS = ("sampling", "scoring", "update", "writing")
 
 
-def run(command: list[str], env: dict[str, str]) -> tuple[str, float]:
-    """The command's output, and its peak resident memory in GB."""
-    with tempfile.TemporaryFile("w+") as output:
-        child = subprocess.Popen(command, stdout=output, env={**os.environ, **env})
-        _, status, usage = os.wait4(child.pid, 0)
-        if status != 0:
+@dataclass(frozen=True)
+class Row:
+    """A workload as rlvr's config and settings, and as the peer's tasks and flags."""
+
+    settings: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ("--steps", "2")
+    model: str = SMALL
+    config: str = "gsm8k-step"
+    tasks: str = "gsm8k/test.jsonl"
+    # The ratio is of the whole runs' wall times, not of tokens/s.
+    whole_run: bool = False
+
+
+@dataclass(frozen=True)
+class Result:
+    tokens_per_s: float
+    wall: float
+    memory: float
+    pass_rate: float
+
+
+def system_prompt(tokens: int) -> str:
+    tokenizer = AutoTokenizer.from_pretrained(SMALL)
+    rules = " ".join(f"Rule {n}: read the question, work step by step, and check the sum." for n in range(tokens))
+    return str(tokenizer.decode(tokenizer(rules[: 10 * tokens])["input_ids"][:tokens]))
+
+
+def rows() -> dict[str, Row]:
+    system = system_prompt(1000)
+    learning = ("--steps", "40", "--max-tokens", "24", "--micro-batch", "8", "--lr", "3e-4", "--no-tiebreak")
+    return {
+        "lora": Row(),
+        "budget": Row(("memory.budget=1.5GB",)),
+        "full": Row(("lora.rank=0",), ("--steps", "2", "--rank", "0")),
+        "360m": Row(model=LARGE),
+        "system": Row(
+            (f"env.0.system={json.dumps(system)}", "sampling.max_tokens=32"),
+            ("--steps", "2", "--system", system, "--max-tokens", "32", "--micro-batch", "1"),
+        ),
+        "arithmetic": Row(
+            flags=("--system", "Answer briefly.", *learning),
+            config="arithmetic",
+            tasks="arithmetic/train.jsonl",
+            whole_run=True,
+        ),
+    }
+
+
+def run(command: list[str], env: dict[str, str]) -> tuple[str, float, float]:
+    """The command's output, its wall time in seconds, and its peak resident memory in GB."""
+    with tempfile.TemporaryFile("w+") as output, tempfile.NamedTemporaryFile("r") as usage:
+        # A child of this process would start with its peak, so GNU time stands between.
+        timed = ["time", "--output", usage.name, "--format", "%e %M", *command]
+        if subprocess.run(timed, stdout=output, env={**os.environ, **env}, check=False).returncode != 0:
             sys.exit(f"{command[0]} failed")
         output.seek(0)
-        return output.read(), usage.ru_maxrss * 1024 / 1e9
+        wall, kilobytes = usage.read().split()
+        return output.read(), float(wall), int(kilobytes) * 1024 / 1e9
 
 
-def report(name: str, lines: str, tokens_key: str, seconds_key: str, memory: float) -> float:
-    steps = [json.loads(line) for line in lines.splitlines() if line.startswith("{")]
-    tokens, seconds = (sum(step[key] for step in steps) for key in (tokens_key, seconds_key))
-    print(f"{name}: {tokens} tokens in {seconds:.1f} s, {tokens / seconds:.1f} tokens/s, peak memory {memory:.2f} GB")
-    return float(tokens / seconds)
+def json_lines(text: str) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in text.splitlines() if line.startswith("{")]
+
+
+def total(steps: list[dict[str, Any]], key: str) -> float:
+    return float(sum(step[key] for step in steps))
+
+
+def result(steps: list[dict[str, Any]], keys: tuple[str, str, str], wall: float, memory: float) -> Result:
+    tokens, seconds, passed = keys
+    late = steps[-10:]
+    return Result(total(steps, tokens) / total(steps, seconds), wall, memory, total(late, passed) / len(late))
+
+
+def peak_gigaflops() -> float:
+    """rlvr's innermost loop on every core, with operands that stay in the first-level cache."""
+    command = ["cargo", "bench", "--workspace", "--bench", "kernels", "--", "peak"]
+    output = subprocess.run(command, cwd=Path(__file__).parent, stdout=subprocess.PIPE, text=True, check=True).stdout
+    return float(re.findall(r"peak: (\d+)", output)[0])
+
+
+def bf16_speedup() -> float:
+    """How much faster PyTorch multiplies in bf16 than in f32 on this CPU, at the size of a training pass."""
+
+    def seconds(dtype: torch.dtype) -> Iterator[float]:
+        x, weight = torch.randn(512, 576, dtype=dtype), torch.randn(1536, 576, dtype=dtype)
+        for _ in range(5):
+            started = time.perf_counter()
+            torch.nn.functional.linear(x, weight)
+            yield time.perf_counter() - started
+
+    return min(seconds(torch.float32)) / min(seconds(torch.bfloat16))
+
+
+def needed_gigaflop(row: Row, out: Path) -> float:
+    """The products with the model's weights that a run needs if it computes each distinct prefix once.
+
+    Attention, adapters and anything computed twice do not count, so the share of the peak is a lower bound.
+    """
+    config = AutoConfig.from_pretrained(row.model)
+    hidden, keys = config.hidden_size, config.num_key_value_heads * config.head_dim
+    blocks = config.num_hidden_layers * hidden * (2 * hidden + 2 * keys + 3 * config.intermediate_size)
+    head, backward_products = config.vocab_size * hidden, 2 if "lora.rank=0" in row.settings else 1
+
+    def multiply_adds(episodes: list[dict[str, Any]]) -> int:
+        prefixes: dict[tuple[int, int], int] = {}
+        predicting = set()
+        for segment in (segment for episode in episodes for segment in episode["segments"]):
+            prefix = -1
+            for token, next_is_sampled in zip(segment["tokens"], segment["mask"][1:], strict=False):
+                prefix = prefixes.setdefault((prefix, token), len(prefixes))
+                if next_is_sampled:
+                    predicting.add(prefix)
+        return int(len(prefixes) * blocks + len(predicting) * head)
+
+    steps = [json_lines(file.read_text(encoding="utf-8")) for file in (out / "trajectories").glob("*.jsonl")]
+    trained = ([episode for episode in step if episode["advantage"]] for step in steps)
+    return 2e-9 * (sum(map(multiply_adds, steps)) + backward_products * sum(map(multiply_adds, trained)))
+
+
+def run_rlvr(rlvr: str, shared: Path, row: Row, peak: float) -> tuple[Result, str]:
+    """The result, and as table cells the split of its time and its share of the peak."""
+    with tempfile.TemporaryDirectory() as out:
+        settings = (f"out={out}", f"model.name={row.model}", *row.settings)
+        command = [rlvr, "train", str(shared / f"workloads/{row.config}.toml")]
+        _, wall, memory = run([*command, *(f"--set={setting}" for setting in settings)], {})
+        steps = json_lines(Path(out, "metrics.jsonl").read_text(encoding="utf-8"))
+        seconds = total(steps, "step_time")
+        split = " / ".join(f"{100 * total(steps, f'time/{part}') / seconds:.0f}" for part in PARTS)
+        share = needed_gigaflop(row, Path(out)) / seconds / peak
+    return result(steps, ("tokens/sampled", "step_time", "pass_rate"), wall, memory), f"{split} | {share:.0%}"
+
+
+def run_peer(shared: Path, row: Row, flags: list[str]) -> Result:
+    peer = [sys.executable, str(shared / "peer/trl_grpo.py"), str(shared / "data" / row.tasks), "--model", row.model]
+    output, wall, memory = run([*peer, *row.flags, *flags], KEEP_MEMORY)
+    print(output, file=sys.stderr, flush=True)
+    return result(json_lines(output), ("completion_tokens", "step_s", "correct"), wall, memory)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("shared", type=Path)
     parser.add_argument("--rlvr", default="target/release/rlvr")
-    parser.add_argument("config")
-    parser.add_argument("peer", nargs="+")
+    parser.add_argument("--rows", default="lora,budget,full,360m,system,arithmetic")
+    parser.add_argument("--peak", type=float, help="this machine's GFLOP/s, instead of building the kernel benchmark")
+    parser.add_argument("--peer-micro-batch", help="instead of the best that is known for each row")
     args = parser.parse_args()
+    known = rows()
+    if unknown := [name for name in args.rows.split(",") if name not in known]:
+        parser.error(f"no row is called {unknown[0]}; there are {', '.join(known)}")
 
-    with tempfile.TemporaryDirectory() as out:
-        _, memory = run([args.rlvr, "train", args.config, "--set", f"out={out}"], {})
-        metrics = Path(out, "metrics.jsonl").read_text(encoding="utf-8")
-    ours = report("rlvr", metrics, "tokens/sampled", "step_time", memory)
-    output, memory = run(args.peer, KEEP_MEMORY)
-    print(f"ratio: {ours / report('peer', output, 'completion_tokens', 'step_s', memory):.2f}")
+    peak, speedup = args.peak or peak_gigaflops(), bf16_speedup()
+    flags = ["--bf16"] if speedup > 1 else []
+    flags += ["--micro-batch", args.peer_micro_batch] if args.peer_micro_batch else []
+    print(f"Peak: {peak:.0f} GFLOP/s. PyTorch's bf16 runs at {speedup:.2f} times f32's speed. TRL's flags: {flags}\n")
+    print("| Row | rlvr | TRL | Ratio | Memory: rlvr, TRL | Sampling / scoring / backward / writing, % | Of peak |")
+    print("|---|---|---|---|---|---|---|", flush=True)
+    peers: dict[tuple[str, tuple[str, ...]], Result] = {}
+    for name in args.rows.split(","):
+        row = known[name]
+        ours, cells = run_rlvr(args.rlvr, args.shared, row, peak)
+        # TRL has no memory budget, so that row is held against the run of TRL just before it.
+        key = (row.model, row.flags)
+        peer = peers[key] = peers.get(key) or run_peer(args.shared, row, flags)
+        if row.whole_run:
+            speeds = [f"{side.wall:.0f} s, pass rate {side.pass_rate:.2f}" for side in (ours, peer)]
+            ratio = peer.wall / ours.wall
+        else:
+            speeds = [f"{side.tokens_per_s:.1f} tokens/s" for side in (ours, peer)]
+            ratio = ours.tokens_per_s / peer.tokens_per_s
+        memory = f"{ours.memory:.2f}, {peer.memory:.2f} GB"
+        print(f"| {name} | {' | '.join(speeds)} | {ratio:.2f} | {memory} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,9 @@ pub struct Metrics(Map<String, Value>);
 pub(crate) struct Sampled {
     pub entropy: f64,
     pub skipped_prompts: usize,
+    /// In all, and of those the ones in which the model only waited for environments and verifiers.
     pub seconds: f64,
+    pub waited: f64,
 }
 
 pub(crate) fn share(flags: impl Iterator<Item = bool> + Clone) -> Option<f64> {
@@ -53,7 +55,8 @@ impl Metrics {
         metrics.set("entropy", sampled.entropy);
         metrics.set("prompts/skipped", sampled.skipped_prompts);
         metrics.set("tokens/sampled", episodes.iter().map(sampled_tokens).sum::<usize>());
-        metrics.set("time/sampling", sampled.seconds);
+        metrics.set("time/sampling", sampled.seconds - sampled.waited);
+        metrics.set("time/scoring", sampled.waited);
         for env in config.env.iter().filter(|_| config.env.len() > 1) {
             metrics.add_episodes(
                 &format!("env/{}/", env.id()),

@@ -210,7 +210,8 @@ impl<'a> Trainer<'a> {
         let rewards: Vec<Option<f64>> = played.episodes.iter().map(|episode| episode.reward).collect();
         let advantages = advantages(&rewards, config.sampling.group_size, config.grpo.scale_rewards);
         played.episodes.iter_mut().zip(advantages).for_each(|(episode, advantage)| episode.advantage = advantage);
-        let sampled = Sampled { entropy: played.entropy, skipped_prompts, seconds: started.elapsed().as_secs_f64() };
+        let (seconds, waited) = (started.elapsed().as_secs_f64(), played.waited.as_secs_f64());
+        let sampled = Sampled { entropy: played.entropy, skipped_prompts, seconds, waited };
         Ok((played, sampled))
     }
 
@@ -279,7 +280,11 @@ impl<'a> Trainer<'a> {
             self.stage(self.applied.is_multiple_of(config.checkpoint.every) || self.applied == config.steps)?;
         if let Some(mut metrics) = metrics {
             metrics.set("memory/peak", peak());
-            metrics.set("step_time", seconds());
+            let seconds = seconds();
+            let computing =
+                ["time/sampling", "time/scoring", "time/update"].map(|part| metrics.get(part).unwrap_or(0.0));
+            metrics.set("time/writing", seconds - computing.iter().sum::<f64>());
+            metrics.set("step_time", seconds);
             self.metrics.append(&metrics)?;
             (self.report)(Event::Step(&metrics));
             self.last_metrics = Some(metrics);

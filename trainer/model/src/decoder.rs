@@ -24,7 +24,7 @@ struct Projected {
 impl Model {
     /// The last block's output, `[tokens, hidden]`. Keys and values go to `cache`, and activations to `tape`.
     pub(crate) fn forward(&self, batch: &Batch, cache: &mut dyn Cache, mut tape: Option<&mut Tape>) -> Result<Tensor> {
-        let angles = self.angles(batch)?;
+        let (angles, _awake) = (self.angles(batch)?, self.ops.awake());
         let tokens = Tensor::new(batch.tokens.as_slice(), self.device())?;
         let mut x = self.weight(self.embedding).tensor.index_select(&tokens, 0)?.to_dtype(DType::F32)?;
         tape.iter_mut().for_each(|tape| tape.begin(batch.tokens.len()));
@@ -79,7 +79,7 @@ impl Model {
         mut dy: Tensor,
         gradients: &mut Gradients,
     ) -> Result<()> {
-        let ops = self.ops;
+        let (ops, _awake) = (self.ops, self.ops.awake());
         let angles = self.angles(batch)?;
         let (cos, sin) = (&angles[0], &(&angles[1] * -1.0)?);
         for (layer, block) in self.blocks.iter().enumerate().rev() {

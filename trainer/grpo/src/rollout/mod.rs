@@ -10,7 +10,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::Scope;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rlvr_envs::{Score, Transition};
 use rlvr_ledger::{Episode, Split};
@@ -50,6 +50,8 @@ pub(crate) struct Played {
     pub episodes: Vec<Episode>,
     /// The mean over all sampled tokens.
     pub entropy: f64,
+    /// How long the model had nothing to do but wait for environments and verifiers.
+    pub waited: Duration,
     pub activations: Option<Activations>,
 }
 
@@ -129,6 +131,7 @@ impl Rollouts<'_> {
 
 impl<'scope, 'a> Driver<'scope, 'a> {
     fn run(mut self, receiver: &Receiver<Done>) -> Result<Played> {
+        let mut waited = Duration::ZERO;
         loop {
             // Also after the last verdict: the signal that asked for the stop may have killed a verifier too.
             if self.settings.stop.load(Ordering::Relaxed) {
@@ -140,12 +143,14 @@ impl<'scope, 'a> Driver<'scope, 'a> {
             }
             self.admit()?;
             self.score()?;
-            let waited = if self.decoding.is_empty() {
-                receiver.recv_timeout(PATIENCE).ok()
+            let first = if self.decoding.is_empty() {
+                let (started, first) = (Instant::now(), receiver.recv_timeout(PATIENCE).ok());
+                waited += started.elapsed();
+                first
             } else {
                 self.decode().map(|()| None)?
             };
-            for done in waited.into_iter().chain(receiver.try_iter()) {
+            for done in first.into_iter().chain(receiver.try_iter()) {
                 self.receive(done)?;
             }
         }
@@ -159,7 +164,7 @@ impl<'scope, 'a> Driver<'scope, 'a> {
                 .extend(records.by_ref().take(self.settings.group_size).map(|(record, _)| record.finish(&mut scores)));
         }
         let activations = self.sampler.into_kept().map(|kept| Activations { kept, slots: self.slots });
-        Ok(Played { episodes, entropy, activations })
+        Ok(Played { episodes, entropy, waited, activations })
     }
 
     /// Starts as many waiting rollouts as there is room for. A group's prompt is read when its first one starts.

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::architecture::Heads;
 use crate::{Pick, Sampling};
-pub(crate) use tuned::{Host, exp_sum};
+pub(crate) use tuned::{Awake, Host, exp_sum};
 
 /// Which form of the operations computes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,6 +113,11 @@ pub(crate) trait Ops: Sync {
     /// batch, before it, and a line of ancestors may be of any length.
     fn merges(&self) -> bool {
         false
+    }
+
+    /// What a pass holds while it runs many short operations.
+    fn awake(&self) -> Option<Awake> {
+        None
     }
 
     fn weight(&self, tensor: Tensor) -> Result<Weight>;

@@ -40,7 +40,7 @@ pub fn matrix(data: Vec<f32>, columns: usize) -> Result<Tensor> {
 }
 
 /// Changes an f32 tensor in place.
-pub fn modify(tensor: &mut Tensor, change: impl FnOnce(&mut [f32])) -> Result<()> {
+pub fn modify<R>(tensor: &mut Tensor, change: impl FnOnce(&mut [f32]) -> R) -> Result<R> {
     struct Once<F>(Cell<Option<F>>);
 
     impl<F: FnOnce(&mut [f32])> InplaceOp1 for Once<F> {
@@ -49,15 +49,16 @@ pub fn modify(tensor: &mut Tensor, change: impl FnOnce(&mut [f32])) -> Result<()
         }
 
         fn cpu_fwd(&self, storage: &mut CpuStorage, layout: &Layout) -> Result<()> {
-            let (CpuStorage::F32(data), Some((start, end)), Some(change)) =
+            if let (CpuStorage::F32(data), Some((start, end)), Some(change)) =
                 (storage, layout.contiguous_offsets(), self.0.take())
-            else {
-                return Err(Error::msg("only a contiguous f32 tensor can be changed in place"));
-            };
-            change(&mut data[start..end]);
+            {
+                change(&mut data[start..end]);
+            }
             Ok(())
         }
     }
 
-    tensor.inplace_op1(&Once(Cell::new(Some(change))))
+    let mut result = None;
+    tensor.inplace_op1(&Once(Cell::new(Some(|data: &mut [f32]| result = Some(change(data))))))?;
+    result.ok_or_else(|| Error::msg("only a contiguous f32 tensor can be changed in place"))
 }

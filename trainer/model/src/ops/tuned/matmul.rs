@@ -49,7 +49,8 @@ fn pack<V: Copy + Sync, T: PanelRow + Default>(
     inputs: usize,
     put: impl Fn(&mut T, usize, V) + Sync,
 ) -> Vec<T> {
-    let mut panels = vec![T::default(); (values.len() / inputs).div_ceil(WIDTH) * inputs];
+    let len = (values.len() / inputs).div_ceil(WIDTH) * inputs;
+    let mut panels: Vec<T> = rayon::iter::repeat_n(T::default(), len).with_min_len(1 << 10).collect();
     panels.par_chunks_mut(inputs).zip(values.par_chunks(WIDTH * inputs)).for_each(|(panel, outputs)| {
         for (i, output) in outputs.chunks(inputs).enumerate() {
             panel.iter_mut().zip(output).for_each(|(row, &value)| put(row, i, value));

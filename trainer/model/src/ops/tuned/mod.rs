@@ -1,6 +1,7 @@
 //! Every operation for the CPU: checks shapes, and hands slices to the kernels.
 
 mod attention;
+mod awake;
 mod block;
 mod heads;
 mod host;
@@ -16,6 +17,7 @@ use rayon::prelude::*;
 use super::{Adam, Cache, Ops, Room, Slope, Weight};
 use crate::architecture::Heads;
 use crate::{Pick, Sampling};
+pub(crate) use awake::Awake;
 use block::{Block, by_rows, fresh};
 pub(crate) use host::Host;
 use host::{matrix, modify};
@@ -70,6 +72,10 @@ fn panels(matrix: &Tensor) -> Result<Arc<Panels>> {
 impl Ops for Tuned {
     fn merges(&self) -> bool {
         true
+    }
+
+    fn awake(&self) -> Option<Awake> {
+        Some(Awake::new())
     }
 
     fn weight(&self, tensor: Tensor) -> Result<Weight> {
@@ -217,9 +223,17 @@ impl Ops for Tuned {
     }
 
     fn adam(&self, gradient: &Tensor, [first, second]: &mut [Tensor; 2], step: Adam) -> Result<Tensor> {
-        *first = map_rows([first, gradient], |out, [old, new], _| rows::first_moment(out, old, new, step))?;
-        *second = map_rows([second, gradient], |out, [old, new], _| rows::second_moment(out, old, new, step))?;
-        map_rows([first, second], |out, [first, second], _| rows::adam_direction(out, first, second, step))
+        let (gradient, shape, mut direction) = (Host::of(gradient), gradient.shape(), Vec::new());
+        let gradient = gradient.floats()?;
+        direction.par_extend(rayon::iter::repeat_n(0.0, gradient.len()).with_min_len(MIN_ELEMENTS));
+        modify(first, |first| {
+            modify(second, |second| {
+                let moments = first.par_chunks_mut(MIN_ELEMENTS).zip(second.par_chunks_mut(MIN_ELEMENTS));
+                let parts = direction.par_chunks_mut(MIN_ELEMENTS).zip(gradient.par_chunks(MIN_ELEMENTS)).zip(moments);
+                parts.for_each(|((out, gradient), (first, second))| rows::adam(out, gradient, first, second, step));
+            })
+        })??;
+        Tensor::from_vec(direction, shape, &Device::Cpu)
     }
 
     fn cache(&self, heads: Heads, _: usize, _: Room) -> Box<dyn Cache> {

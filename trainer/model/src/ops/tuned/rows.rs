@@ -170,24 +170,15 @@ vectorised! {
         -sum([log_probs; 3], #[inline(always)] |x, _, _| x * exp(x))
     }
 
-    pub fn first_moment(out: &mut [f32], old: &[f32], gradient: &[f32], step: Adam) {
-        let (keep, take) = (step.betas[0] as f32, (step.scale * (1.0 - step.betas[0])) as f32);
-        for ((out, old), gradient) in out.iter_mut().zip(old).zip(gradient) {
-            *out = keep * old + take * gradient;
-        }
-    }
-
-    pub fn second_moment(out: &mut [f32], old: &[f32], gradient: &[f32], step: Adam) {
-        let (keep, take, scale) = (step.betas[1] as f32, (1.0 - step.betas[1]) as f32, step.scale as f32);
-        for ((out, old), gradient) in out.iter_mut().zip(old).zip(gradient) {
-            *out = keep * old + take * (scale * gradient) * (scale * gradient);
-        }
-    }
-
-    pub fn adam_direction(out: &mut [f32], first: &[f32], second: &[f32], step: Adam) {
+    /// Moves the two moments, and gives the direction of the update.
+    pub fn adam(out: &mut [f32], gradient: &[f32], first: &mut [f32], second: &mut [f32], step: Adam) {
+        let (keep, scale) = (step.betas.map(|beta| beta as f32), step.scale as f32);
+        let take = [(step.scale * (1.0 - step.betas[0])) as f32, (1.0 - step.betas[1]) as f32];
         let [first_scale, second_scale] = step.corrections.map(|correction| correction.recip() as f32);
-        for ((out, first), second) in out.iter_mut().zip(first).zip(second) {
-            *out = first * first_scale / ((second * second_scale).sqrt() + step.epsilon as f32);
+        for (((out, gradient), first), second) in out.iter_mut().zip(gradient).zip(first).zip(second) {
+            *first = keep[0] * *first + take[0] * gradient;
+            *second = keep[1] * *second + take[1] * (scale * gradient) * (scale * gradient);
+            *out = *first * first_scale / ((*second * second_scale).sqrt() + step.epsilon as f32);
         }
     }
 
