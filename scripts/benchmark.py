@@ -105,11 +105,10 @@ def result(steps: list[dict[str, Any]], keys: tuple[str, str, str], wall: float,
     return Result(total(steps, tokens) / total(steps, seconds), wall, memory, total(late, passed) / len(late))
 
 
-def peak_gigaflops() -> float:
+def peak_gigaflops(rlvr: str) -> float:
     """rlvr's innermost loop on every core, with operands that stay in the first-level cache."""
-    command = ["cargo", "bench", "--workspace", "--bench", "kernels", "--", "peak"]
-    output = subprocess.run(command, cwd=Path(__file__).parent, stdout=subprocess.PIPE, text=True, check=True).stdout
-    return float(re.findall(r"peak: (\d+)", output)[0])
+    output = subprocess.run([rlvr, "doctor"], stdout=subprocess.PIPE, text=True, check=False).stdout
+    return float(re.findall(r"(\d+) GFLOP/s", output)[0])
 
 
 def bf16_speedup() -> float:
@@ -176,14 +175,13 @@ def main() -> None:
     parser.add_argument("shared", type=Path)
     parser.add_argument("--rlvr", default="target/release/rlvr")
     parser.add_argument("--rows", default="lora,budget,full,360m,system,arithmetic")
-    parser.add_argument("--peak", type=float, help="this machine's GFLOP/s, instead of building the kernel benchmark")
     parser.add_argument("--peer-micro-batch", help="instead of the best that is known for each row")
     args = parser.parse_args()
     known = rows()
     if unknown := [name for name in args.rows.split(",") if name not in known]:
         parser.error(f"no row is called {unknown[0]}; there are {', '.join(known)}")
 
-    peak, speedup = args.peak or peak_gigaflops(), bf16_speedup()
+    peak, speedup = max(peak_gigaflops(args.rlvr) for _ in range(5)), bf16_speedup()
     flags = ["--bf16"] if speedup > 1 else []
     flags += ["--micro-batch", args.peer_micro_batch] if args.peer_micro_batch else []
     print(f"Peak: {peak:.0f} GFLOP/s. PyTorch's bf16 runs at {speedup:.2f} times f32's speed. TRL's flags: {flags}\n")

@@ -1,12 +1,16 @@
-//! GFLOP/s of the three matrix products, over all of SmolLM2-135M's block weights, beside this machine's peak.
+//! The speed of the kernels at SmolLM2-135M's sizes, beside this machine's peak.
 //!
 //! `cargo bench -p rlvr-model`. The kernels are private, so their files are compiled in here.
 #![allow(dead_code, unused_imports)]
 
 #[path = "../src/ops/tuned/block.rs"]
 mod block;
+#[path = "../src/ops/tuned/heads.rs"]
+mod heads;
 #[path = "../src/ops/tuned/matmul.rs"]
 mod matmul;
+#[path = "../src/ops/tuned/rows.rs"]
+mod rows;
 #[path = "../src/ops/tuned/simd.rs"]
 mod simd;
 
@@ -15,8 +19,10 @@ use std::time::Instant;
 
 use block::Block;
 use half::bf16;
-use matmul::{Packed, Panels, Values};
-use simd::{Floats, Isa, Strided, WIDTH};
+use heads::{Columns, Rows};
+use matmul::{Panels, Values, add_product};
+use rlvr_model as ops;
+use simd::{Isa, Strided};
 
 /// Outputs and inputs of each linear layer of a block.
 const BLOCK: [(usize, usize); 7] =
@@ -31,21 +37,6 @@ fn gigaflops(multiply_adds: usize, mut work: impl FnMut()) -> f64 {
         started.elapsed().as_secs_f64()
     });
     2e-9 * multiply_adds as f64 / seconds.fold(f64::INFINITY, f64::min)
-}
-
-/// The innermost loop on every thread, with operands that stay in the first-level cache.
-fn peak() -> f64 {
-    const DEPTH: usize = 256;
-    const REPEATS: usize = 200_000;
-    let height = Isa::best().height();
-    gigaflops(rayon::current_num_threads() * REPEATS * DEPTH * height * WIDTH, || {
-        rayon::broadcast(|_| {
-            let (left, rows, mut sums) =
-                (vec![0.0; height * DEPTH], [Floats::default(); DEPTH], vec![0.0; height * WIDTH]);
-            let (mut sums, left) = (Block::of(&mut sums, WIDTH, 0..WIDTH), Strided::rows(&left, DEPTH));
-            (0..REPEATS).for_each(|_| matmul::add_product(black_box(&mut sums), left, Packed::by_panel(&rows, DEPTH)));
-        });
-    })
 }
 
 fn products() {
@@ -85,7 +76,47 @@ fn products() {
     }
 }
 
+/// Scores, softmax and weighted values of one head over 1,024 tokens, on one thread.
+fn attention() {
+    const SIZE: usize = 64;
+    const TOKENS: usize = 1024;
+    let (data, mut keys, mut values) = (vec![0.1; TOKENS * SIZE], Columns::default(), Rows::default());
+    keys.extend(data.chunks(SIZE), SIZE);
+    values.extend(data.chunks(SIZE), SIZE);
+    for queries in [3, 48] {
+        let (mut scores, mut out) = (vec![0.0; queries * TOKENS], vec![0.0; queries * SIZE]);
+        let speed = gigaflops(500 * 2 * queries * TOKENS * SIZE, || {
+            for _ in 0..500 {
+                add_product(
+                    &mut Block::of(&mut scores, TOKENS, 0..TOKENS),
+                    Strided::rows(&data, SIZE),
+                    keys.packed(SIZE),
+                );
+                scores.chunks_mut(TOKENS).for_each(|row| rows::softmax(row, 0.125));
+                let weights = Strided::rows(&scores, TOKENS);
+                add_product(&mut Block::of(&mut out, SIZE, 0..SIZE), weights, values.packed(SIZE, 0, TOKENS));
+            }
+        });
+        println!("attention of {queries} queries: {speed:.0} GFLOP/s on one thread");
+    }
+}
+
+fn row_kernels() {
+    const LEN: usize = 1536;
+    let (x, mut out) = (Vec::from_iter((0..LEN).map(|i| (i % 89) as f32 / 9.0 - 5.0)), vec![0.0; LEN]);
+    let mut time = |name: &str, kernel: &dyn Fn(&mut [f32])| {
+        let speed = gigaflops(50_000 * LEN, || (0..50_000).for_each(|_| kernel(black_box(&mut out)))) / 2.0;
+        println!("{name}: {speed:.1} billion values/s on one thread");
+    };
+    time("RMS norm", &|out| rows::rms_norm(out, &x, &x, 1e-5));
+    time("SwiGLU", &|out| rows::silu_times(out, &x, &x));
+    time("log-softmax", &|out| rows::log_softmax(out, &x, 1.0));
+}
+
 fn main() {
-    println!("peak: {:.0} GFLOP/s on {} threads", peak(), rayon::current_num_threads());
+    let (peak, threads) = (matmul::peak_gigaflops(), rayon::current_num_threads());
+    println!("{}: a peak of {peak:.0} GFLOP/s on {threads} threads", Isa::best().name());
     rayon::scope(|_| products());
+    attention();
+    row_kernels();
 }

@@ -34,7 +34,7 @@ pub use folder::Folder;
 pub use footprint::Footprint;
 pub use lora::{Lora, Target};
 pub use model::{Gradients, Model, Precision, Settings};
-pub use ops::{Adam, Kernels};
+pub use ops::{Adam, Kernels, peak_gigaflops};
 pub use random::{random, uniform};
 pub use sampler::{Pick, Request, Sampler, Slot};
 pub use selftest::*;

@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::architecture::Heads;
 use crate::{Pick, Sampling};
+pub use tuned::peak_gigaflops;
 pub(crate) use tuned::{Awake, Host, exp_sum};
 
 /// Which form of the operations computes.

@@ -1,5 +1,8 @@
 //! Matrix products, blocked for the caches and spread over the thread pool.
 
+use std::hint::black_box;
+use std::time::Instant;
+
 use half::bf16;
 use rayon::prelude::*;
 
@@ -95,6 +98,26 @@ impl<'a, T> Packed<'a, T> {
 /// `out += left · right` on this thread.
 pub fn add_product(out: &mut Block<'_>, left: Strided<'_>, right: Packed<'_, Floats>) {
     out.for_each_tile(|tile, place| tile.add(left.skip(place.row, 0), right.panel(place)));
+}
+
+/// The speed of the innermost loop on every thread, with operands that stay in the first-level cache: the best of a
+/// few short runs.
+pub fn peak_gigaflops() -> f64 {
+    const DEPTH: usize = 256;
+    const REPEATS: usize = 20_000;
+    let height = Isa::best().height();
+    let seconds = |_| {
+        let started = Instant::now();
+        rayon::broadcast(|_| {
+            let (left, right) = (vec![0.0; height * DEPTH], [Floats::default(); DEPTH]);
+            let (left, right, mut sums) =
+                (Strided::rows(&left, DEPTH), Packed::by_panel(&right, DEPTH), vec![0.0; height * WIDTH]);
+            (0..REPEATS).for_each(|_| add_product(black_box(&mut Block::of(&mut sums, WIDTH, 0..WIDTH)), left, right));
+        });
+        started.elapsed().as_secs_f64()
+    };
+    let multiply_adds = rayon::current_num_threads() * REPEATS * DEPTH * height * WIDTH;
+    2e-9 * multiply_adds as f64 / (0..20).map(seconds).fold(f64::INFINITY, f64::min)
 }
 
 /// Cuts `out` into blocks of at most so many rows and panels, and into more where threads would be idle. Each comes

@@ -3,6 +3,7 @@
 mod attention;
 mod awake;
 mod block;
+mod chunk;
 mod heads;
 mod host;
 mod matmul;
@@ -22,6 +23,7 @@ use block::{Block, by_rows, fresh};
 pub(crate) use host::Host;
 use host::{matrix, modify};
 pub(super) use matmul::Panels;
+pub use matmul::peak_gigaflops;
 pub(crate) use rows::exp_sum;
 pub(super) use simd::Isa;
 use simd::Strided;
