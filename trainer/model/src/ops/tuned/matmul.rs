@@ -15,7 +15,7 @@ const LEFT_BYTES: usize = 224 << 10;
 const MIN_JOB: usize = 1 << 17;
 /// The block of a row-major right operand that is packed at a time: its depth, and its most panels.
 const PACKED_DEPTH: usize = 256;
-const PACKED_PANELS: usize = 12;
+const PACKED_PANELS: usize = 18;
 /// Rows of the left operand that meet one packed block at a time.
 const PACKED_ROWS: usize = 4 * MAX_HEIGHT;
 

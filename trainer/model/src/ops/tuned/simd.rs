@@ -232,11 +232,9 @@ unsafe fn multiply<const HEIGHT: usize, L: Lanes, T: PanelRow>(
         let mut registers = [std::mem::zeroed::<L>(); HEIGHT];
         for (row, register) in registers.iter_mut().enumerate() {
             let row = sums.first.add(row * sums.stride);
-            if sums.blank {
-                // Fresh memory is far away, and the next tile would wait for these stores.
-                prefetch_line(row.cast());
-                prefetch_line(row.add(WIDTH - 1).cast());
-            } else {
+            // The next panel's sums are often far away in memory, and its tile would wait for them.
+            prefetch_line(row.wrapping_add(2 * WIDTH - 1).cast());
+            if !sums.blank {
                 *register = row.cast::<L>().read_unaligned();
             }
         }
