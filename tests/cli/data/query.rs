@@ -50,7 +50,7 @@ fn answers_sql() {
             json!([[1.0, 0.0], [1.0, 1.0]]),
         ),
         ("SELECT name FROM pragma_table_info('turns') LIMIT 1", json!([["episode_id"]])),
-        ("SELECT x'00ff', 9e999, NULL -- a comment", json!([["00ff", "inf", null]])),
+        ("-- a comment\nSELECT x'00ff', 9e999, NULL -- another", json!([["00ff", "inf", null]])),
     ] {
         assert_eq!(rows(&project, sql), expected, "{sql}");
     }

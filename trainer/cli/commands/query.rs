@@ -28,6 +28,7 @@ pub struct Query {
     /// A run folder
     run: PathBuf,
     /// One statement
+    #[arg(allow_hyphen_values = true)]
     sql: String,
     /// Print one JSON object per row
     #[arg(long, conflicts_with = "csv")]
