@@ -78,7 +78,11 @@ def check_table(dataset: Any, rows: list[Row]) -> None:
     assert len(dataset) == len(rows)
     for row, found in zip(rows, dataset):
         assert (found.pop("tools", None) or None) == row.get("tools"), row
-        assert found == {name: value for name, value in row.items() if name != "tools"}, (found, row)
+        assert set(found) == set(row) - {"tools"}
+        for name, value in found.items():
+            # `datasets` rounds the numbers of JSONL rows to ten decimals when their messages differ in shape.
+            same = abs(value - row[name]) < 1e-9 if isinstance(value, float) else value == row[name]
+            assert same, (found, row)
 
 
 def check_tfrecord(file: Path, rows: list[Row]) -> None:
