@@ -108,7 +108,8 @@ def result(steps: list[dict[str, Any]], keys: tuple[str, str, str], wall: float,
 def peak_gigaflops(rlvr: str) -> float:
     """rlvr's innermost loop on every core, with operands that stay in the first-level cache."""
     output = subprocess.run([rlvr, "doctor"], stdout=subprocess.PIPE, text=True, check=False).stdout
-    return float(re.findall(r"(\d+) GFLOP/s", output)[0])
+    found = re.search(r"(\d+) GFLOP/s", output)
+    return float(found[1]) if found else sys.exit(f"`{rlvr} doctor` gave no peak")
 
 
 def bf16_speedup() -> float:
@@ -153,7 +154,7 @@ def needed_gigaflop(row: Row, out: Path) -> float:
 def run_rlvr(rlvr: str, shared: Path, row: Row, peak: float) -> tuple[Result, str]:
     """The result, and as table cells the split of its time and its share of the peak."""
     with tempfile.TemporaryDirectory() as out:
-        settings = (f"out={out}", f"model.name={row.model}", *row.settings)
+        settings = (f"out={out}", f"model.name={row.model}", "model.device=cpu", *row.settings)
         command = [rlvr, "train", str(shared / f"workloads/{row.config}.toml")]
         _, wall, memory = run([*command, *(f"--set={setting}" for setting in settings)], {})
         steps = json_lines(Path(out, "metrics.jsonl").read_text(encoding="utf-8"))
@@ -165,7 +166,7 @@ def run_rlvr(rlvr: str, shared: Path, row: Row, peak: float) -> tuple[Result, st
 
 def run_peer(shared: Path, row: Row, flags: list[str]) -> Result:
     peer = [sys.executable, str(shared / "peer/trl_grpo.py"), str(shared / "data" / row.tasks), "--model", row.model]
-    output, wall, memory = run([*peer, *row.flags, *flags], KEEP_MEMORY)
+    output, wall, memory = run([*peer, *row.flags, *flags], {**KEEP_MEMORY, "CUDA_VISIBLE_DEVICES": ""})
     print(output, file=sys.stderr, flush=True)
     return result(json_lines(output), ("completion_tokens", "step_s", "correct"), wall, memory)
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Trains one step at the usual size and at ten times that, and prints the time and memory of each.
 
-    scripts/scale.py [--budget 2GB]
+    scripts/scale.py [--budget 2]
 
 The temperature is so high that replies run to their limit. It fails if a run's peak memory passes the budget.
 """
@@ -43,7 +43,7 @@ def task(n: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rlvr", type=Path, default=Path("target/release/rlvr"))
-    parser.add_argument("--budget", default="2GB")
+    parser.add_argument("--budget", type=float, default=2.0, help="in GB")
     args = parser.parse_args()
 
     print("| Size | Tokens | Step | Per token | Outside the step | Estimate | Peak |\n|---|---|---|---|---|---|---|")
@@ -52,20 +52,23 @@ def main() -> None:
         for count in (7500, 75000):
             Path(folder, f"{count}.jsonl").write_text("".join(map(task, range(count))), encoding="utf-8")
         for index, (name, setting) in enumerate(SIZES.items()):
-            settings = (f"--set={it}" for it in (f"out=run-{index}", f"memory.budget={args.budget}", setting))
+            settings = (
+                f"--set={it}"
+                for it in (f"out=run-{index}", f"memory.budget={args.budget}GB", "model.device=cpu", setting)
+            )
             started = time.perf_counter()
             command = [args.rlvr.resolve(), "train", "run.toml", *settings]
             ran = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
             wall = time.perf_counter() - started
             if ran.returncode != 0:
                 sys.exit(ran.stderr)
-            estimate, budget = re.findall(r"about ([\d.]+) GB of a budget of ([\d.]+) GB", ran.stdout + ran.stderr)[0]
+            estimate = re.findall(r"about (.+) of a budget", ran.stdout + ran.stderr)[0]
             step = json.loads(Path(folder, f"run-{index}/metrics.jsonl").read_text(encoding="utf-8"))
             tokens, seconds, peak = step["tokens/sampled"], step["step_time"], step["memory/peak"] / 1e9
             times = f"{seconds:.0f} s | {1000 * seconds / tokens:.1f} ms | {wall - seconds:.1f} s"
-            print(f"| {name} | {tokens} | {times} | {estimate} GB | {peak:.2f} GB |", flush=True)
-            if peak > float(budget):
-                sys.exit(f"{name}: over the budget of {budget} GB")
+            print(f"| {name} | {tokens} | {times} | {estimate} | {peak:.2f} GB |", flush=True)
+            if peak > args.budget:
+                sys.exit(f"{name}: over the budget of {args.budget} GB")
 
 
 if __name__ == "__main__":

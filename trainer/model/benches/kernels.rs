@@ -3,6 +3,8 @@
 //! `cargo bench -p rlvr-model`. The kernels are private, so their files are compiled in here.
 #![allow(dead_code, unused_imports)]
 
+#[path = "../src/ops/tuned/awake.rs"]
+mod awake;
 #[path = "../src/ops/tuned/block.rs"]
 mod block;
 #[path = "../src/ops/tuned/heads.rs"]
@@ -39,10 +41,16 @@ fn gigaflops(multiply_adds: usize, mut work: impl FnMut()) -> f64 {
     2e-9 * multiply_adds as f64 / seconds.fold(f64::INFINITY, f64::min)
 }
 
+/// By a frozen weight, the gradient by the input is the forward kernel. The other two are those of training all weights.
 fn products() {
     let weight = |&(outputs, inputs): &(usize, usize)| {
         let values: Vec<bf16> = (0..outputs * inputs).map(|i| bf16::from_f32((i % 97) as f32 / 97.0 - 0.5)).collect();
-        (Panels::pack(Values::Bf16(&values), inputs), values, outputs, inputs)
+        (
+            Panels::pack(Values::Bf16(&values), inputs),
+            Vec::from_iter(values.iter().map(|it| it.to_f32())),
+            outputs,
+            inputs,
+        )
     };
     let weights: Vec<_> = BLOCK.iter().cycle().take(BLOCKS * BLOCK.len()).map(weight).collect();
     let size: usize = weights.iter().map(|weight| weight.1.len()).sum();
@@ -52,6 +60,7 @@ fn products() {
         let x: Vec<f32> = (0..rows * 1536).map(|i| (i % 89) as f32 / 89.0 - 0.5).collect();
         let mut out = vec![0.0; rows * 1536];
         let forward = gigaflops(rows * size, || {
+            let _awake = awake::Awake::new();
             for &(ref panels, _, outputs, inputs) in &weights {
                 matmul::add_packed(Block::of(&mut out[..rows * outputs], outputs, 0..outputs), &[(&x, panels, inputs)]);
             }
@@ -60,7 +69,7 @@ fn products() {
             for &(_, ref values, outputs, inputs) in &weights {
                 matmul::add_row_major(
                     Block::of(&mut out[..rows * inputs], inputs, 0..inputs),
-                    &[(Strided::rows(&x, outputs), Values::Bf16(values), outputs)],
+                    &[(Strided::rows(&x, outputs), Values::F32(values), outputs)],
                 );
             }
         });

@@ -141,10 +141,14 @@ impl<'a> Walk<'a> {
         for opening in openings(&groups.iter().map(|group| group.prompt).collect::<Vec<_>>()) {
             let groups: Vec<&Group> = opening.members.iter().map(|&member| &groups[member]).collect();
             let slot = groups.first().and_then(|group| group.slot());
-            self.behind(Place::default(), &[(opening.tokens, slot)], |walk, places| {
+            let prompt_rows =
+                groups.iter().map(|group| group.prompt.len() - opening.tokens.len()).fold(most, usize::max);
+            let rows =
+                groups.iter().flat_map(|group| &group.completions).map(|it| it.positions.len()).fold(most, usize::max);
+            self.behind(Place::default(), &[(opening.tokens, slot)], prompt_rows + rows, |walk, places| {
                 runs(&groups, most, |group| group.prompt.len() - opening.tokens.len()).try_for_each(|wave| {
                     let prompts = wave.iter().map(|group| (&group.prompt[opening.tokens.len()..], group.slot()));
-                    walk.behind(places[0], &Vec::from_iter(prompts), |walk, places| walk.complete(wave, places))
+                    walk.behind(places[0], &Vec::from_iter(prompts), rows, |walk, places| walk.complete(wave, places))
                 })
             })?;
         }
@@ -163,8 +167,8 @@ impl<'a> Walk<'a> {
         place
     }
 
-    /// Takes a batch's activations from the sampler, or else goes forward.
-    fn forward(&mut self, work: &Work<'_>) -> Result<Activations<'a>> {
+    /// Takes a batch's activations from the sampler, or else goes forward with a tape that leaves room for `later` rows.
+    fn forward(&mut self, work: &Work<'_>, later: usize) -> Result<Activations<'a>> {
         let batch = &work.tree.batch;
         let positions = batch.spans.iter().map(|span| span.position..span.position + span.rows);
         if let Some(kept) = self.pass.kept
@@ -172,7 +176,8 @@ impl<'a> Walk<'a> {
         {
             return Ok(Activations::Kept(&kept.tape, rows));
         }
-        let mut tape = Tape::new(self.pass.model.architecture(), self.pass.allowance);
+        let architecture = self.pass.model.architecture();
+        let mut tape = Tape::new(architecture, self.pass.allowance.saturating_sub(later * architecture.tape_bytes(0)));
         let output = self.pass.model.forward(batch, &mut *self.cache, self.gradients.is_some().then_some(&mut tape))?;
         Ok(Activations::Fresh(tape, output))
     }
@@ -186,11 +191,12 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    /// Takes prefixes forward, lets `then` work behind them, and takes them backward.
+    /// Takes prefixes forward, lets `then` work behind them on at most `later` rows at once, and takes them backward.
     fn behind(
         &mut self,
         parent: Place,
         prefixes: &[(&[u32], Option<usize>)],
+        later: usize,
         then: impl FnOnce(&mut Self, &[Place]) -> Result<()>,
     ) -> Result<()> {
         let mut work = Work::default();
@@ -199,7 +205,7 @@ impl<'a> Walk<'a> {
         if batch.tokens.is_empty() {
             return then(self, &places);
         }
-        let activations = self.forward(&work)?;
+        let activations = self.forward(&work, later)?;
         match &activations {
             Activations::Kept(..) => model.refill(batch, &mut *self.cache, activations.replay())?,
             Activations::Fresh(tape, _) => self.pass.allowance = allowance.saturating_sub(tape.bytes()),
@@ -216,7 +222,8 @@ impl<'a> Walk<'a> {
         let mut work = Work::default();
         for (prompt, completion @ Completion { index, sequence, positions }) in completions {
             let (tokens, rows) = (completion.tokens(), work.tree.batch.tokens.len());
-            if rows > 0 && rows + tokens.len() - self.shared(&work, prompt, tokens) > self.pass.micro_batch {
+            let more = tokens.len() - self.shared(&work, prompt, tokens);
+            if rows > 0 && more > 0 && rows + more > self.pass.micro_batch {
                 self.finish(std::mem::take(&mut work))?;
             }
             self.push(&mut work, prompt, tokens, sequence.slot);
@@ -232,7 +239,7 @@ impl<'a> Walk<'a> {
     }
 
     fn finish(&mut self, mut work: Work<'_>) -> Result<()> {
-        let activations = self.forward(&work)?;
+        let activations = self.forward(&work, 0)?;
         // A sequence's rows rise with its positions, so its tokens stay in order.
         work.sampled.sort_by_key(|it| it.row);
         let dy = self.head(&activations.output(self.pass.model)?, &work.sampled)?;

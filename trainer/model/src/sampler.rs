@@ -104,12 +104,19 @@ impl<'a> Sampler<'a> {
 
     /// Reads each prefix once, and a long opening that several share once, for any number of sequences to `fork` from.
     pub fn share(&mut self, prefixes: &[&[u32]]) -> Result<Vec<Slot>> {
+        self.share_first(prefixes.len(), prefixes)
+    }
+
+    /// The same for the first `count` prefixes. The others will come later, and help to find the openings now.
+    pub fn share_first(&mut self, count: usize, all: &[&[u32]]) -> Result<Vec<Slot>> {
+        let prefixes = &all[..count];
         let known = |openings: &[(Vec<u32>, Slot)], prefix: &[u32]| {
             openings.iter().find(|(tokens, _)| prefix.starts_with(tokens)).map(|(_, slot)| (slot.id, slot.place))
         };
         let unknown: Vec<&[u32]> =
-            prefixes.iter().copied().filter(|prefix| known(&self.openings, prefix).is_none()).collect();
-        for opening in openings(&unknown).iter().filter(|opening| !opening.tokens.is_empty()) {
+            all.iter().copied().filter(|prefix| known(&self.openings, prefix).is_none()).collect();
+        let is_needed = |tokens: &[u32]| !tokens.is_empty() && prefixes.iter().any(|prefix| prefix.starts_with(tokens));
+        for opening in openings(&unknown).iter().filter(|opening| is_needed(opening.tokens)) {
             let slot = self.prefill(&[(None, opening.tokens)])?.remove(0);
             self.openings.push((opening.tokens.to_vec(), slot));
         }

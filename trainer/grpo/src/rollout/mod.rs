@@ -25,6 +25,9 @@ const TRAIN: u64 = u64::from_le_bytes(*b"training");
 const EVAL: u64 = u64::from_le_bytes(*b"evaluate");
 const RESET: u64 = u64::from_le_bytes(*b"resetenv");
 
+/// So many waiting prompts are searched for an opening that they share with those that start.
+const FORESIGHT: usize = 32;
+
 /// How often a wait for a slow environment looks at the stop flag.
 const PATIENCE: Duration = Duration::from_millis(50);
 
@@ -172,10 +175,15 @@ impl<'scope, 'a> Driver<'scope, 'a> {
         let size = self.settings.group_size;
         let starting = self.records.len()..(self.ended + self.settings.live_rollouts).min(self.groups.len() * size);
         let opening = starting.start.div_ceil(size)..starting.end.div_ceil(size);
+        let seen = self.assignments[opening.start..].iter().take(if opening.is_empty() {
+            0
+        } else {
+            opening.len() + FORESIGHT
+        });
         // The prompt's last token is each rollout's first request.
-        let prefixes: Vec<&[u32]> =
-            self.assignments[opening.clone()].iter().map(|it| &it.prompt[..it.prompt.len() - 1]).collect();
-        for (group, prefix) in self.groups[opening].iter_mut().zip(self.sampler.share(&prefixes)?) {
+        let prefixes: Vec<&[u32]> = seen.map(|it| &it.prompt[..it.prompt.len() - 1]).collect();
+        let slots = self.sampler.share_first(opening.len(), &prefixes)?;
+        for (group, prefix) in self.groups[opening].iter_mut().zip(slots) {
             group.prefix = Some(prefix);
         }
         starting.into_iter().try_for_each(|index| self.start(index))

@@ -79,6 +79,19 @@ fn rollouts_share_rows_until_they_part() {
     assert_eq!(sampler.into_kept().unwrap().tape.bytes(), (3 + 1 + 2 + 3) * model.architecture().tape_bytes(2));
 }
 
+#[test]
+fn an_opening_is_read_once_for_prompts_that_start_one_by_one() {
+    let model = trained(&tiny(), Some(&lora()), Kernels::Tuned);
+    let prompts = [1, 2, 3].map(|seed| [tokens(0, 70), tokens(seed, 5)].concat());
+    let mut sampler = Sampler::new(&model, Sampling::at(1.0), usize::MAX);
+    for first in 0..3 {
+        let slot = sampler.share_first(1, &prompts.each_ref().map(Vec::as_slice)[first..]).unwrap().remove(0);
+        assert_eq!(slot.position(), 75);
+        sampler.release(slot);
+    }
+    assert_eq!(sampler.into_kept().unwrap().tape.bytes(), (70 + 3 * 5) * model.architecture().tape_bytes(2));
+}
+
 /// The next token's probabilities at a temperature, from candle-transformers' Llama.
 fn reference(prompt: &[u32], temperature: f64) -> Vec<f32> {
     let mut config = crate::folder::read_json(&tiny().join(Folder::CONFIG)).unwrap();

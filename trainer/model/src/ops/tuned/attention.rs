@@ -18,6 +18,8 @@ use crate::ops::{Cache, Lineage, Span, with_offsets};
 const CHUNK: usize = 16;
 /// The tokens of one job of the backward pass. It is fixed, because it decides the order of sums.
 const BACKWARD_JOB: usize = 4 * CHUNK;
+/// Each such job returns a gradient as long as its whole context, and about so many bytes of those are held at once.
+const WAVE_BYTES: usize = 32 << 20;
 
 /// One key-value head of one layer of one slot.
 #[derive(Default)]
@@ -162,8 +164,11 @@ impl Cache for TunedCache {
         let swapped = Vec::from_iter(heads).into_par_iter().map(swap).collect();
 
         let mut parts = Vec::new();
-        // Each job returns a gradient as long as its whole context, so only some are held at a time.
-        for jobs in self.jobs(layer, &tokens, BACKWARD_JOB).chunks(12 * rayon::current_num_threads()) {
+        let context = tokens.iter().map(|token| token.position).fold(1, usize::max);
+        for jobs in self
+            .jobs(layer, &tokens, BACKWARD_JOB)
+            .chunks((WAVE_BYTES / (8 * size * context)).clamp(2, 12 * rayon::current_num_threads()))
+        {
             let done: Vec<_> =
                 jobs.par_iter().with_max_len(1).map(|&job| self.backward(job, inputs, &swapped)).collect();
             // In the order of the jobs, whichever thread finished first.

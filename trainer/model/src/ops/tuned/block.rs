@@ -14,8 +14,8 @@ use super::simd::{self, Floats, Isa, MAX_HEIGHT, Panel, PanelRow, Strided, Sums,
 pub struct Block<'a> {
     first: *mut f32,
     stride: usize,
-    pub rows: usize,
-    pub columns: usize,
+    rows: usize,
+    columns: usize,
     blank: bool,
     borrow: PhantomData<&'a mut [f32]>,
 }
@@ -76,6 +76,11 @@ impl<'a> Block<'a> {
         assert!(columns.start <= columns.end && columns.end <= stride);
         let (rows, first) = (matrix.len() / stride, matrix.as_mut_ptr().wrapping_add(columns.start));
         Self { first, stride, rows, columns: columns.len(), blank: false, borrow: PhantomData }
+    }
+
+    /// Rows and columns.
+    pub fn shape(&self) -> (usize, usize) {
+        (self.rows, self.columns)
     }
 
     /// Blocks of at most the given size, each with its first row and column.

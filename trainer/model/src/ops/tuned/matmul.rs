@@ -128,8 +128,9 @@ fn jobs(
     [most_rows, most_panels]: [usize; 2],
     per_thread: usize,
 ) -> impl ParallelIterator<Item = (usize, usize, Block<'_>)> {
-    let (rows, panels) = (out.rows, out.columns.div_ceil(WIDTH));
-    let wanted = (rows * out.columns * depth / MIN_JOB).clamp(1, per_thread * rayon::current_num_threads());
+    let (rows, columns) = out.shape();
+    let panels = columns.div_ceil(WIDTH);
+    let wanted = (rows * columns * depth / MIN_JOB).clamp(1, per_thread * rayon::current_num_threads());
     let across = panels.div_ceil(most_panels).max(wanted.div_ceil(rows.div_ceil(most_rows))).min(panels);
     let down = rows.div_ceil(most_rows).max(wanted / across);
     let job_rows = rows.div_ceil(down).next_multiple_of(Isa::best().height());
@@ -156,9 +157,9 @@ pub fn add_packed(out: Block<'_>, terms: &[(&[f32], &Panels, usize)]) {
 
 /// `out += Σ left · right` over terms of (left, right, depth), where `right` is row-major and is packed on the way.
 pub fn add_row_major(out: Block<'_>, terms: &[(Strided<'_>, Values<'_>, usize)]) {
-    let (depth, columns) = (terms.iter().map(|term| term.2).sum(), out.columns);
+    let (depth, columns) = (terms.iter().map(|term| term.2).sum(), out.shape().1);
     jobs(out, depth, [1024, PACKED_PANELS], 2).for_each(|(row, column, out)| {
-        let width = out.columns;
+        let width = out.shape().1;
         let mut bands = out.split(PACKED_ROWS, width);
         // An odd stride spreads a panel's rows over all the sets of the cache.
         let stride = width.div_ceil(WIDTH) | 1;
@@ -169,7 +170,7 @@ pub fn add_row_major(out: Block<'_>, terms: &[(Strided<'_>, Values<'_>, usize)])
                 let deep = PACKED_DEPTH.min(depth - k);
                 widen(&mut packed[..deep * stride], stride, right, k * columns + column, columns, width);
                 for (band, _, out) in &mut bands {
-                    let left = compact(&mut copied, left.skip(row + *band, k), out.rows, deep);
+                    let left = compact(&mut copied, left.skip(row + *band, k), out.shape().0, deep);
                     add_product(out, left, Packed::by_row(&packed, stride, deep));
                 }
             }
