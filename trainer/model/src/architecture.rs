@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-/// Far above any real model, and low enough that a product of two sizes cannot overflow.
-const MAX_SIZE: u64 = 1 << 24;
+use crate::Target;
+use crate::fields::{Fields, Parsed};
+use crate::rope::Rope;
 
 #[derive(Clone, Debug)]
 pub struct Architecture {
@@ -13,7 +14,7 @@ pub struct Architecture {
     pub(crate) layers: usize,
     pub(crate) heads: Heads,
     pub(crate) norm_eps: f32,
-    rope_theta: f32,
+    rope: Rope,
     /// Which of attention's linear layers add a bias.
     pub(crate) qkv_bias: bool,
     pub(crate) output_bias: bool,
@@ -45,52 +46,45 @@ impl Heads {
     }
 }
 
-impl Architecture {
-    /// Absent fields take the defaults of transformers' `LlamaConfig`.
-    pub(crate) fn parse(config: &Value) -> Result<Self, String> {
-        refuse_unsupported(config)?;
-        let field = |name: &str| config.pointer(&format!("/{name}")).filter(|value| !value.is_null());
-        let size = |name: &str, default: Option<usize>| match field(name) {
-            None => default.ok_or_else(|| format!("`{name}` is missing")),
-            Some(value) => (value.as_u64().filter(|size| (1..=MAX_SIZE).contains(size)).map(|size| size as usize))
-                .ok_or_else(|| format!("`{name}` is {value}, but must be a whole number from 1 to {MAX_SIZE}")),
-        };
-        let positive = |name: &str, default: f32| match field(name) {
-            None => Ok(default),
-            Some(value) => (value.as_f64().filter(|&number| number > 0.0).map(|number| number as f32))
-                .ok_or_else(|| format!("`{name}` is {value}, but must be a positive number")),
-        };
+#[derive(Clone, Copy, PartialEq)]
+enum Family {
+    Llama,
+    Qwen2,
+    Qwen3,
+}
 
-        let hidden = size("hidden_size", None)?;
-        let query = size("num_attention_heads", None)?;
-        let kv = size("num_key_value_heads", Some(query))?;
-        let head_size = size("head_dim", Some(hidden / query))?;
-        if query % kv != 0 {
-            return Err(format!("`num_attention_heads` ({query}) is not a multiple of `num_key_value_heads` ({kv})"));
-        }
-        if head_size == 0 || head_size % 2 != 0 {
-            return Err(format!("`head_dim` is {head_size}, but rotary embeddings need a positive, even size"));
-        }
-        let tied = match field("tie_word_embeddings") {
-            None => false,
-            Some(value) => value.as_bool().ok_or(format!("`tie_word_embeddings` is {value}, not true or false"))?,
+impl Architecture {
+    /// Absent fields take the defaults of the family's config class in transformers.
+    pub(crate) fn parse(config: &Value) -> Parsed<Self> {
+        let config = Fields::new(config);
+        let family = family(&config)?;
+        let (vocab, intermediate, context) = match family {
+            Family::Llama => (32_000, 11_008, 2_048),
+            Family::Qwen2 | Family::Qwen3 => (151_936, 22_016, 32_768),
         };
-        let theta = positive("rope_scaling/rope_theta", positive("rope_theta", 10_000.0)?)?;
+        let hidden = config.size("hidden_size", 4_096)?;
+        let layers = config.size("num_hidden_layers", 32)?;
+        let context = config.size("max_position_embeddings", context)?;
+        let vocab = config.size("vocab_size", vocab)?;
+        refuse_sliding_window(&config, family, layers, context)?;
+        let has_bias = config.flag("attention_bias")?;
         Ok(Self {
-            vocab: size("vocab_size", None)?,
+            vocab,
             hidden,
-            intermediate: size("intermediate_size", None)?,
-            layers: size("num_hidden_layers", None)?,
-            heads: Heads { query, kv, size: head_size },
-            norm_eps: positive("rms_norm_eps", 1e-6)?,
-            rope_theta: positive("rope_parameters/rope_theta", theta)?,
-            qkv_bias: false,
-            output_bias: false,
-            qk_norm: false,
-            tied,
-            padding: config["pad_token_id"].as_u64(),
-            bf16: field("dtype").or(field("torch_dtype")).is_some_and(|dtype| dtype == "bfloat16"),
-            context: size("max_position_embeddings", Some(2048))?,
+            intermediate: config.size("intermediate_size", intermediate)?,
+            layers,
+            heads: heads(&config, family, hidden)?,
+            norm_eps: config.positive("rms_norm_eps", Some(1e-6))?,
+            rope: Rope::parse(&config, context)?,
+            // Qwen2's biases are no setting, and its output has none.
+            qkv_bias: has_bias || family == Family::Qwen2,
+            output_bias: has_bias && family != Family::Qwen2,
+            qk_norm: family == Family::Qwen3,
+            tied: config.flag("tie_word_embeddings")?,
+            padding: (config.get("pad_token_id").and_then(Value::as_i64))
+                .and_then(|id| u64::try_from(if id < 0 { id + vocab as i64 } else { id }).ok()),
+            bf16: config.get("dtype").or(config.get("torch_dtype")).is_some_and(|dtype| dtype == "bfloat16"),
+            context,
         })
     }
 
@@ -101,85 +95,99 @@ impl Architecture {
 
     /// The rotary angle per position of each pair in a head, in f32 as transformers has it.
     pub(crate) fn frequencies(&self) -> Vec<f32> {
-        let half = self.heads.size / 2;
-        (0..half).map(|i| self.rope_theta.powf(i as f32 / half as f32).recip()).collect()
+        self.rope.frequencies(self.heads.size)
+    }
+
+    /// The name and shape of every tensor that a checkpoint must have.
+    pub(crate) fn tensors(&self) -> impl Iterator<Item = (String, Vec<usize>)> {
+        let mut block = Vec::new();
+        for target in Target::ALL {
+            let (module, shape) = target.module(self);
+            let has_bias = match target {
+                Target::Query | Target::Key | Target::Value => self.qkv_bias,
+                Target::Output => self.output_bias,
+                Target::Gate | Target::Up | Target::Down => false,
+            };
+            block.push((format!("{module}.weight"), shape.to_vec()));
+            block.extend(has_bias.then(|| (format!("{module}.bias"), vec![shape[0]])));
+        }
+        let weight = |module: &str, shape: &[usize]| (format!("{module}.weight"), shape.to_vec());
+        block.extend(["input_layernorm", "post_attention_layernorm"].map(|norm| weight(norm, &[self.hidden])));
+        if self.qk_norm {
+            block.extend(["self_attn.q_norm", "self_attn.k_norm"].map(|norm| weight(norm, &[self.heads.size])));
+        }
+        let blocks = (0..self.layers).flat_map(move |layer| {
+            block.clone().into_iter().map(move |(name, shape)| (format!("model.layers.{layer}.{name}"), shape))
+        });
+        let head = (!self.tied).then(|| weight("lm_head", &[self.vocab, self.hidden]));
+        let ends = [weight("model.embed_tokens", &[self.vocab, self.hidden]), weight("model.norm", &[self.hidden])];
+        ends.into_iter().chain(head).chain(blocks)
     }
 }
 
-fn refuse_unsupported(config: &Value) -> Result<(), String> {
-    if config["model_type"].is_null() {
-        return Err("`model_type` is missing".to_owned());
-    }
-    // Every field that changes what a Llama computes, with the one value that the decoder implements.
-    let supported = [
-        ("model_type", json!("llama")),
-        ("architectures", json!(["LlamaForCausalLM"])),
+/// Also checks every field that changes what the family computes, and of which the decoder implements one value.
+fn family(config: &Fields<'_>) -> Parsed<Family> {
+    let kind = config.get("model_type").ok_or("`model_type` is missing")?;
+    let (family, class) = match kind.as_str() {
+        Some("llama") => (Family::Llama, "LlamaForCausalLM"),
+        Some("qwen2") => (Family::Qwen2, "Qwen2ForCausalLM"),
+        Some("qwen3") => (Family::Qwen3, "Qwen3ForCausalLM"),
+        _ => return Err(config.unsupported("model_type", r#""llama", "qwen2" or "qwen3""#)),
+    };
+    for (name, expected) in [
+        ("architectures", json!([class])),
         ("auto_map", Value::Null),
         ("quantization_config", Value::Null),
+        ("per_layer_config", json!({})),
+        ("is_causal", json!(true)),
         ("hidden_act", json!("silu")),
-        ("attention_bias", json!(false)),
-        ("mlp_bias", json!(false)),
         ("attention_dropout", json!(0)),
-        ("sliding_window", Value::Null),
         ("rope_interleaved", json!(false)),
-        ("partial_rotary_factor", json!(1)),
-        ("rope_scaling/rope_type", json!("default")),
-        ("rope_scaling/type", json!("default")),
-        ("rope_scaling/factor", json!(1)),
-        ("rope_parameters/rope_type", json!("default")),
-        ("rope_parameters/type", json!("default")),
-        ("rope_parameters/partial_rotary_factor", json!(1)),
-    ];
-    for (name, expected) in supported {
-        let found = config.pointer(&format!("/{name}")).unwrap_or(&Value::Null);
-        let same_number = found.is_number() && found.as_f64() == expected.as_f64();
-        if !found.is_null() && *found != expected && !same_number {
-            let name = name.replace('/', ".");
-            return Err(format!(
-                "`{name}` is {found}, which is not supported; rlvr runs models where it is {expected}"
-            ));
-        }
+    ] {
+        config.require(name, &expected)?;
     }
-    Ok(())
+    if family == Family::Llama {
+        config.require("mlp_bias", &json!(false))?;
+    }
+    Ok(family)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn parse(changes: Value) -> Result<Architecture, String> {
-        let mut config = json!({
-            "model_type": "llama", "vocab_size": 10, "hidden_size": 8, "intermediate_size": 8,
-            "num_hidden_layers": 1, "num_attention_heads": 2, "attention_dropout": 0.0, "rope_scaling": null,
-        });
-        config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-        Architecture::parse(&config)
+fn heads(config: &Fields<'_>, family: Family, hidden: usize) -> Parsed<Heads> {
+    let query = config.size("num_attention_heads", 32)?;
+    // Qwen's default is a number, and only null means one for each query head.
+    let is_default = family != Family::Llama && config.is_absent("num_key_value_heads");
+    let kv = config.size("num_key_value_heads", if is_default { 32 } else { query })?;
+    let size = config.size("head_dim", if family == Family::Qwen3 { 128 } else { hidden / query })?;
+    if query % kv != 0 {
+        return Err(format!("`num_attention_heads` ({query}) is not a multiple of `num_key_value_heads` ({kv})"));
     }
-
-    #[test]
-    fn both_spellings_of_theta_are_read() {
-        assert_eq!(parse(json!({"rope_theta": 5})).unwrap().rope_theta, 5.0);
-        let new = json!({"rope_parameters": {"rope_type": "default", "rope_theta": 7.0}});
-        assert_eq!(parse(new).unwrap().rope_theta, 7.0);
+    if size == 0 || size % 2 != 0 {
+        return Err(format!("`head_dim` is {size}, but rotary embeddings need a positive, even size"));
     }
+    Ok(Heads { query, kv, size })
+}
 
-    #[test]
-    fn what_would_run_wrongly_is_refused_by_name() {
-        for (changes, name) in [
-            (json!({"model_type": "gpt2"}), "gpt2"),
-            (json!({"architectures": ["LlamaForSequenceClassification"]}), "architectures"),
-            (json!({"hidden_act": "gelu"}), "hidden_act"),
-            (json!({"mlp_bias": true}), "mlp_bias"),
-            (json!({"attention_dropout": 0.1}), "attention_dropout"),
-            (json!({"rope_scaling": {"type": "linear", "factor": 2.0}}), "rope_scaling"),
-            (json!({"rope_parameters": {"rope_type": "yarn"}}), "yarn"),
-            (json!({"quantization_config": {"bits": 4}}), "quantization_config"),
-            (json!({"num_attention_heads": 0}), "num_attention_heads"),
-            (json!({"num_key_value_heads": 3}), "num_key_value_heads"),
-            (json!({"hidden_size": "8"}), "hidden_size"),
-        ] {
-            let message = parse(changes).unwrap_err();
-            assert!(message.contains(name), "{message}");
+/// Qwen's configs name a window that no layer uses. One as long as the context hides nothing either.
+fn refuse_sliding_window(config: &Fields<'_>, family: Family, layers: usize, context: usize) -> Parsed<()> {
+    let kinds = config.get("layer_types").and_then(Value::as_array);
+    let known = |kind: &&Value| *kind == "full_attention" || *kind == "sliding_attention";
+    if let Some(kind) = kinds.into_iter().flatten().find(|kind| !known(kind)) {
+        return Err(format!("`layer_types` has {kind}, which is not supported; rlvr runs full attention"));
+    }
+    let is_used = match kinds {
+        Some(kinds) => kinds.contains(&json!("sliding_attention")),
+        None if family == Family::Llama => config.get("sliding_window").is_some(),
+        None => {
+            let first = config.get("max_window_layers").and_then(Value::as_u64).unwrap_or(28);
+            let has_size = config.is_absent("sliding_window") || config.get("sliding_window").is_some();
+            config.flag("use_sliding_window")? && has_size && first < layers as u64
         }
+    };
+    match is_used.then(|| config.size("sliding_window", 4_096)).transpose()? {
+        Some(window) if window < context => Err(format!(
+            "a `sliding_window` of {window} tokens is in use, which is not supported; to train within it, set \
+             `max_position_embeddings` to {window}"
+        )),
+        _ => Ok(()),
     }
 }

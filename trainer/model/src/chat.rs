@@ -1,60 +1,39 @@
 //! Messages to token ids through the model's own chat template, and sampled ids back to text.
 
-use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::path::PathBuf;
 
 use serde_json::{Map, Value, json};
-use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
-use tokenizers::{Model as _, NormalizerWrapper, OffsetType, PreTokenizer as _, Tokenizer};
 
 use crate::template::Template;
+use crate::vocabulary::{GUARD, Guarded, Vocabulary};
 use crate::{Error, Folder, Result};
 
-/// A Unicode noncharacter. It is put inside every added token that a message spells, which hides the token from the
-/// tokenizer's matcher, and is taken out again before the text is split into ordinary tokens.
-const GUARD: char = '\u{FDD0}';
-/// Stands for the policy's action when only the template's text after an action is wanted.
+/// A Unicode noncharacter that stands for the policy's action, when only the template's text after it is wanted.
 const ACTION: &str = "\u{FDD1}";
 
 pub struct Chat {
     folder: PathBuf,
-    tokenizer: Tokenizer,
-    added: Vec<String>,
+    vocabulary: Vocabulary,
     template: Template,
-    variables: Map<String, Value>,
-    stop: BTreeSet<u32>,
+    /// What goes before a plain prompt. A template writes such tokens itself.
+    opening: Vec<u32>,
+    pub(crate) stop: Vec<u32>,
 }
 
 impl Chat {
-    /// `template_args` are extra variables for the template, such as `enable_thinking`.
+    /// `template_args` are what transformers' `apply_chat_template` takes as keywords, such as `enable_thinking`.
     pub fn open(folder: &Folder, template_args: &Map<String, Value>) -> Result<Self> {
-        let path = folder.path().join(Folder::TOKENIZER);
-        // Encoding goes through the tokenizer's stages one by one, so its truncation and padding never apply.
-        let mut tokenizer = Tokenizer::from_file(&path).map_err(|error| Error::input(&path, error))?;
-        let vocab = folder.architecture().vocab;
-        if let Some((token, id)) = tokenizer.get_vocab(true).into_iter().find(|&(_, id)| id as usize >= vocab) {
-            return Err(Error::input(&path, format!("token {token:?} has id {id}, but `vocab_size` is {vocab}")));
-        }
-
         let settings = folder.json("tokenizer_config.json")?;
-        mend_sentencepiece(&mut tokenizer, &settings).map_err(|error| Error::input(&path, error))?;
+        let bad_tokenizer = |error| Error::input(&folder.path().join(Folder::TOKENIZER), error);
+        let vocabulary = Vocabulary::open(folder, &settings).map_err(bad_tokenizer)?;
         let mut variables = special_tokens(&[&folder.json("special_tokens_map.json")?, &settings]);
-        let mut stop = BTreeSet::new();
-        stop.extend(variables.get("eos_token").and_then(Value::as_str).and_then(|eos| tokenizer.token_to_id(eos)));
-        // Nothing else is taken from the generation config: its temperature and top-p must not override the run's.
-        for file in [Folder::CONFIG, "generation_config.json"] {
-            let ids = folder.json(file)?["eos_token_id"].clone();
-            let ids = ids.as_array().map_or(std::slice::from_ref(&ids), Vec::as_slice);
-            stop.extend(ids.iter().filter_map(|id| u32::try_from(id.as_u64()?).ok()));
-        }
-        if stop.is_empty() {
-            return Err(Error::input(folder.path(), "no `eos_token_id` or `eos_token`, so a reply could never end"));
-        }
+        let eos = variables.get("eos_token").and_then(Value::as_str).and_then(|eos| vocabulary.id(eos));
+        let stop = stop_tokens(folder, eos)?;
         variables.extend(template_args.clone());
-
-        let template = Template::open(folder, &settings)?;
-        let added = tokenizer.get_added_vocabulary().get_vocab().keys().cloned().collect();
-        Ok(Self { folder: folder.path().to_owned(), tokenizer, added, template, variables, stop })
+        let template = Template::open(folder, &settings, variables)?;
+        let opening = if template.is_plain() { vocabulary.opening().map_err(bad_tokenizer)? } else { Vec::new() };
+        Ok(Self { folder: folder.path().to_owned(), vocabulary, template, opening, stop })
     }
 
     pub fn is_stop(&self, token: u32) -> bool {
@@ -63,9 +42,15 @@ impl Chat {
 
     /// The opening of a conversation, given as (role, content), up to where the assistant starts to write.
     pub fn prompt<'a>(&self, messages: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Vec<u32>> {
-        let tokens = self.encode(&self.render(messages)?)?;
+        self.prompt_with_tools(&simple(messages), &[])
+    }
+
+    /// Like [`Self::prompt`], for messages and tool schemas in the JSON form that transformers takes.
+    pub fn prompt_with_tools(&self, messages: &[Value], tools: &[Value]) -> Result<Vec<u32>> {
+        let text = self.render(messages, tools)?;
+        let tokens = [self.opening.clone(), self.encode(&text)?].concat();
         if tokens.is_empty() {
-            return Err(Error::input(&self.folder, "the chat template rendered an empty prompt"));
+            return Err(self.error("the chat template rendered an empty prompt"));
         }
         Ok(tokens)
     }
@@ -77,12 +62,21 @@ impl Chat {
         last: u32,
         messages: impl IntoIterator<Item = (&'a str, &'a str)>,
     ) -> Result<Vec<u32>> {
-        let text = self.render([("user", "?"), ("assistant", ACTION)].into_iter().chain(messages))?;
+        self.observation_with_tools(last, &simple(messages), &[])
+    }
+
+    /// Like [`Self::observation`], in a conversation that [`Self::prompt_with_tools`] opened with these tools.
+    pub fn observation_with_tools(&self, last: u32, messages: &[Value], tools: &[Value]) -> Result<Vec<u32>> {
+        let text = self.render(&[&simple([("user", "?"), ("assistant", ACTION)]), messages].concat(), tools)?;
         let (_, after) = (text.split_once(ACTION))
-            .ok_or_else(|| Error::input(&self.folder, "the chat template drops the assistant's earlier turns"))?;
+            .ok_or_else(|| self.error("the chat template drops the assistant's earlier turns"))?;
         let mut tokens = self.encode(after)?;
-        if self.is_stop(last) && tokens.first().is_some_and(|&first| self.is_stop(first)) {
-            tokens.remove(0);
+        // The policy has closed its turn, with whichever stop token. Some templates put a space before theirs.
+        if self.is_stop(last)
+            && let Some(close) = tokens.iter().position(|&token| self.is_stop(token))
+            && tokens[..close].iter().all(|&token| self.vocabulary.is_blank(token))
+        {
+            tokens.drain(..=close);
         }
         Ok(tokens)
     }
@@ -90,52 +84,60 @@ impl Chat {
     /// The text of sampled tokens, without the stop token and other special tokens.
     pub fn text(&self, sampled: &[u32]) -> Result<String> {
         let end = sampled.len() - usize::from(sampled.last().is_some_and(|&last| self.is_stop(last)));
-        self.tokenizer.decode(&sampled[..end], true).map_err(|error| Error::input(&self.folder, error))
+        self.vocabulary.decode(&sampled[..end]).map_err(|error| self.error(error))
     }
 
-    fn render<'a>(&self, messages: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<String> {
-        let messages = (messages.into_iter())
-            .map(|(role, content)| json!({"role": self.guard(role), "content": self.guard(content)}));
-        let mut variables = self.variables.clone();
-        variables.insert("messages".to_owned(), messages.collect());
-        variables.insert("add_generation_prompt".to_owned(), true.into());
-        // transformers passes these as None, which templates tell apart from undefined.
-        for name in ["tools", "documents"] {
-            variables.entry(name).or_insert(Value::Null);
-        }
-        self.template.render(&variables).map_err(|error| Error::input(&self.folder, error))
+    /// The template that takes the place of the model's own, in a form that needs nothing else to give our prompts.
+    pub(crate) fn replacement_template(&self) -> Option<String> {
+        let opening = if self.opening.is_empty() { "" } else { "{{ bos_token }}" };
+        self.template.replacement.as_ref().map(|source| format!("{opening}{source}"))
     }
 
-    fn guard(&self, text: &str) -> String {
-        let spelled: Vec<&String> = self.added.iter().filter(|token| text.contains(token.as_str())).collect();
-        let mut guarded = String::with_capacity(text.len());
-        for (at, letter) in text.char_indices() {
-            guarded.push(letter);
-            if spelled.iter().any(|token| text[at..].starts_with(token.as_str())) {
-                guarded.push(GUARD);
-            }
+    fn render(&self, messages: &[Value], tools: &[Value]) -> Result<String> {
+        let tools = Vec::from_iter(tools.iter().map(|tool| self.vocabulary.guard(tool, Guarded::All)));
+        let guard = |assistant| -> Vec<Value> {
+            let which = |message: &Value| if message["role"] == "assistant" { assistant } else { Guarded::All };
+            messages.iter().map(|message| self.vocabulary.guard(message, which(message))).collect()
+        };
+        let render = |messages| self.template.render(messages, &tools).map_err(|error| self.error(error));
+        let (strict, loose) = (guard(Guarded::All), guard(Guarded::Special));
+        if strict == loose {
+            return render(strict);
         }
-        guarded
+        // A template may look for markup in the assistant's turns, as Qwen3's does to drop earlier thinking.
+        let (strict, loose) = (render(strict)?, render(loose)?);
+        Ok(if strict.replace(GUARD, "") == loose.replace(GUARD, "") { strict } else { loose })
     }
 
     fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        let tokenizer = &self.tokenizer;
-        let stages = || -> tokenizers::Result<Vec<u32>> {
-            let mut pieces = tokenizer.get_added_vocabulary().extract_and_normalize(tokenizer.get_normalizer(), text);
-            if text.contains(GUARD) {
-                pieces.normalize(|piece| {
-                    piece.filter(|letter| letter != GUARD);
-                    Ok(())
-                })?;
-            }
-            if let Some(pre_tokenizer) = tokenizer.get_pre_tokenizer() {
-                pre_tokenizer.pre_tokenize(&mut pieces)?;
-            }
-            pieces.tokenize(|piece| tokenizer.get_model().tokenize(piece.get()))?;
-            Ok(pieces.into_encoding(None, 0, OffsetType::None)?.get_ids().to_vec())
-        };
-        stages().map_err(|error| Error::input(&self.folder, error))
+        self.vocabulary.encode(text).map_err(|error| self.error(error))
     }
+
+    fn error(&self, cause: impl Display) -> Error {
+        Error::input(&self.folder, cause)
+    }
+}
+
+fn simple<'a>(messages: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<Value> {
+    messages.into_iter().map(|(role, content)| json!({"role": role, "content": content})).collect()
+}
+
+/// Nothing else is taken from the generation config: its temperature and top-p must not override the run's.
+fn stop_tokens(folder: &Folder, eos: Option<u32>) -> Result<Vec<u32>> {
+    let files = [folder.json(Folder::GENERATION)?, folder.json(Folder::CONFIG)?];
+    let listed = files.iter().map(|file| &file["eos_token_id"]);
+    let listed = listed.flat_map(|ids| ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice));
+    let mut stop = Vec::new();
+    for id in listed.filter_map(|id| u32::try_from(id.as_u64()?).ok()).chain(eos) {
+        if (id as usize) < folder.architecture().vocab && !stop.contains(&id) {
+            stop.push(id);
+        }
+    }
+    if stop.is_empty() {
+        let cause = "no `eos_token_id` or `eos_token` in the vocabulary, so a reply could never end";
+        return Err(Error::input(folder.path(), cause));
+    }
+    Ok(stop)
 }
 
 /// `bos_token` and its like, which are stored either as text or as an object with `content`.
@@ -144,15 +146,4 @@ fn special_tokens(files: &[&Value]) -> Map<String, Value> {
     (entries.filter(|(name, _)| name.ends_with("_token")))
         .filter_map(|(name, value)| Some((name.clone(), value.as_str().or(value["content"].as_str())?.into())))
         .collect()
-}
-
-/// Older SentencePiece files put a space after every special token. transformers mends that unless told to keep it.
-fn mend_sentencepiece(tokenizer: &mut Tokenizer, settings: &Value) -> tokenizers::Result<()> {
-    let is_llama = settings["tokenizer_class"].as_str().is_some_and(|class| class.starts_with("LlamaTokenizer"));
-    let prepends = json!(tokenizer.get_normalizer())["normalizers"][0]["type"] == "Prepend";
-    if is_llama && prepends && settings["legacy"] != true {
-        tokenizer.with_normalizer(None::<NormalizerWrapper>)?;
-        tokenizer.with_pre_tokenizer(Some(Metaspace::new('▁', PrependScheme::First, false)));
-    }
-    Ok(())
 }

@@ -20,9 +20,11 @@ impl Folder {
     pub const TOKENIZER: &str = "tokenizer.json";
     pub const WEIGHTS: &str = "model.safetensors";
     pub const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
+    pub(crate) const GENERATION: &str = "generation_config.json";
+    pub(crate) const TEMPLATE: &str = "chat_template.jinja";
     /// Files that are read where the model has them.
     pub const OPTIONAL: [&str; 4] =
-        ["tokenizer_config.json", "special_tokens_map.json", "generation_config.json", "chat_template.jinja"];
+        ["tokenizer_config.json", "special_tokens_map.json", Self::GENERATION, Self::TEMPLATE];
 
     pub fn open(path: &Path) -> Result<Self> {
         let config = path.join(Self::CONFIG);
@@ -67,10 +69,13 @@ impl Folder {
         Ok(shards.into_iter().map(str::to_owned).collect())
     }
 
-    /// A JSON file of the folder; null where it has none of that name.
+    /// A JSON object of the folder; null where it has none of that name.
     pub(crate) fn json(&self, name: &str) -> Result<Value> {
         let path = self.path.join(name);
-        if path.exists() { read_json(&path) } else { Ok(Value::Null) }
+        if !path.exists() {
+            return Ok(Value::Null);
+        }
+        Some(read_json(&path)?).filter(Value::is_object).ok_or_else(|| Error::input(&path, "expected a JSON object"))
     }
 }
 

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{BufReader, Read, Seek};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use candle_core::safetensors::Load;
 use candle_core::{Device, Tensor};
-use safetensors::tensor::{Metadata, TensorView};
+use safetensors::tensor::{Metadata, TensorInfo, TensorView};
 use serde_json::{Value, json};
 
 use crate::folder::read_json;
@@ -15,47 +16,81 @@ use crate::model::{refuse_leftovers, take_tensor};
 use crate::{Error, Folder, Lora, Model, Result, Target};
 
 pub(crate) const ADAPTER_CONFIG: &str = "adapter_config.json";
-const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
+pub(crate) const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
+
+/// An open safetensors file, of which only the header has been read.
+pub(crate) struct TensorFile {
+    path: PathBuf,
+    file: File,
+    pub header: Metadata,
+    /// Where the header ends.
+    start: u64,
+}
+
+impl TensorFile {
+    pub fn open(path: &Path) -> Result<Self> {
+        let mut file = File::open(path).map_err(|error| Error::input(path, error))?;
+        let mut read = || -> std::result::Result<_, Box<dyn std::error::Error>> {
+            let mut length = [0; 8];
+            file.read_exact(&mut length)?;
+            let header: Metadata =
+                serde_json::from_reader(BufReader::new((&mut file).take(u64::from_le_bytes(length))))?;
+            let start = file.stream_position()?;
+            if start.checked_add(header.data_len() as u64) != Some(file.metadata()?.len()) {
+                return Err("its length does not match its header".into());
+            }
+            Ok((header, start))
+        };
+        let (header, start) =
+            read().map_err(|error| Error::input(path, format!("not a whole safetensors file ({error})")))?;
+        Ok(Self { path: path.to_owned(), file, header, start })
+    }
+
+    /// As many values of a stored tensor as `shape` holds, after the first `skip`.
+    pub fn read(&self, info: &TensorInfo, skip: usize, shape: &[usize]) -> Result<Tensor> {
+        let size = |values: usize| values * info.dtype.bitsize() / 8;
+        let read = || -> std::result::Result<_, Box<dyn std::error::Error>> {
+            let mut bytes = vec![0; size(shape.iter().product())];
+            self.file.read_exact_at(&mut bytes, self.start + (info.data_offsets.0 + size(skip)) as u64)?;
+            Ok(TensorView::new(info.dtype, shape.to_vec(), &bytes)?.load(&Device::Cpu)?)
+        };
+        read().map_err(|error| Error::input(&self.path, error))
+    }
+}
 
 /// Reads one tensor at a time, so that the file is never in memory beside them.
 pub fn read_tensors(path: &Path) -> Result<HashMap<String, Tensor>> {
-    let mut file = File::open(path).map_err(|error| Error::input(path, error))?;
-    let mut read = || -> std::result::Result<_, Box<dyn std::error::Error>> {
-        let (size, mut bytes, mut length) = (file.metadata()?.len(), Vec::new(), [0; 8]);
-        file.read_exact(&mut length)?;
-        let header: Metadata = serde_json::from_reader(BufReader::new((&mut file).take(u64::from_le_bytes(length))))?;
-        if file.stream_position()?.checked_add(header.data_len() as u64) != Some(size) {
-            return Err("its length does not match its header".into());
-        }
-        let mut tensors = HashMap::new();
-        for (name, info) in
-            header.offset_keys().into_iter().filter_map(|name| Some((name.clone(), header.info(&name)?)))
-        {
-            bytes.resize(info.data_offsets.1 - info.data_offsets.0, 0);
-            file.read_exact(&mut bytes)?;
-            tensors.insert(name, TensorView::new(info.dtype, info.shape.clone(), &bytes)?.load(&Device::Cpu)?);
-        }
-        Ok(tensors)
-    };
-    read().map_err(|error| Error::input(path, format!("not a whole safetensors file ({error})")))
+    let file = TensorFile::open(path)?;
+    let mut stored = Vec::from_iter(file.header.tensors());
+    stored.sort_unstable_by_key(|(_, info)| info.data_offsets);
+    stored.into_iter().map(|(name, info)| Ok((name, file.read(info, 0, &info.shape)?))).collect()
+}
+
+/// transformers 4 refuses a safetensors file without this note.
+pub(crate) fn format_note() -> Option<HashMap<String, String>> {
+    Some(HashMap::from([("format".to_owned(), "pt".to_owned())]))
 }
 
 pub fn write_tensors<'a>(path: &Path, tensors: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<()> {
-    // transformers 4 refuses a file without this note.
-    let metadata = HashMap::from([("format".to_owned(), "pt".to_owned())]);
-    safetensors::serialize_to_file(tensors, Some(metadata), path).map_err(|error| Error::write(path, error))
+    safetensors::serialize_to_file(tensors, format_note(), path).map_err(|error| Error::write(path, error))
 }
 
-fn write_json(path: &Path, value: &Value) -> Result<()> {
+pub(crate) fn write_json(path: &Path, value: &Value) -> Result<()> {
     fs::write(path, format!("{value:#}\n")).map_err(|error| Error::write(path, error))
+}
+
+/// In the spellings of both transformers 4 and 5.
+pub(crate) fn config_with_dtype(folder: &Folder, dtype: &str) -> Result<Value> {
+    let mut config = read_json(&folder.path().join(Folder::CONFIG))?;
+    config["dtype"] = json!(dtype);
+    config["torch_dtype"] = json!(dtype);
+    Ok(config)
 }
 
 /// The files that make a model folder of trained f32 weights.
 pub(crate) fn small_files(folder: &Folder) -> Result<Vec<(&'static str, Vec<u8>)>> {
     // transformers loads in the type that the config names, and bf16 would round the training away.
-    let mut config = read_json(&folder.path().join(Folder::CONFIG))?;
-    config["dtype"] = json!("float32");
-    config["torch_dtype"] = json!("float32");
+    let config = config_with_dtype(folder, "float32")?;
     let read = |name| match name {
         Folder::CONFIG => Ok((name, format!("{config:#}\n").into_bytes())),
         _ => Ok((
@@ -91,6 +126,14 @@ impl Saved {
             Self::Adapter { lora, .. } => Some(lora),
             Self::Full(_) => None,
         }
+    }
+
+    /// The name and the Hub revision of the model that an adapter says it was trained on.
+    pub fn base(&self) -> Result<Option<(String, Option<String>)>> {
+        let Self::Adapter { path, .. } = self else { return Ok(None) };
+        let config = read_json(&path.join(ADAPTER_CONFIG))?;
+        let text = |key: &str| config[key].as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+        Ok(text("base_model_name_or_path").map(|name| (name, text("revision"))))
     }
 }
 

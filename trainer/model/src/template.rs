@@ -2,53 +2,127 @@
 
 use std::fs;
 
+use jiff::civil::{Date, DateTime, date};
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Kwargs, Serde};
+use minijinja::value::{Serde, ValueKind};
 use minijinja::{Environment, ErrorKind};
-use serde::Serialize;
-use serde_json::ser::{PrettyFormatter, Serializer};
 use serde_json::{Map, Value};
 
-use crate::{Error, Folder, Result};
+use crate::{Error, Folder, Result, dumps};
 
-const NAME: &str = "chat template";
+const DEFAULT: &str = "chat template";
+const FOR_TOOLS: &str = "chat template for tools";
+/// Stands in where a model has no template.
+const PLAIN: &str = "{{ messages | map(attribute='content') | join('\\n\\n') }}";
+/// The clock that templates see is stopped, or a run's prompts would change at midnight, on a resume and between
+/// evaluations. This is the day that Llama 3's templates name when they have no clock.
+const TODAY: Date = date(2024, 7, 26);
 
-type Rendered<T> = std::result::Result<T, minijinja::Error>;
+pub(crate) type Rendered<T> = std::result::Result<T, minijinja::Error>;
 
-pub(crate) struct Template(Environment<'static>);
+pub(crate) struct Template {
+    jinja: Environment<'static>,
+    variables: Map<String, Value>,
+    plain: bool,
+    /// The source of a template that takes the place of the model's own.
+    pub replacement: Option<String>,
+}
 
 impl Template {
     /// `settings` is `tokenizer_config.json`.
-    pub fn open(folder: &Folder, settings: &Value) -> Result<Self> {
-        compile(&source(folder, settings)?).map(Self).map_err(|error| Error::input(folder.path(), error))
+    pub fn open(folder: &Folder, settings: &Value, mut variables: Map<String, Value>) -> Result<Self> {
+        let refuse = |key: &str, why: &str| Error::input(folder.path(), format!("`model.template_args.{key}` {why}"));
+        if let Some(key) = ["messages", "add_generation_prompt"].into_iter().find(|&key| variables.contains_key(key)) {
+            return Err(refuse(key, "is set by rlvr; leave it out"));
+        }
+        let now = match variables.remove("strftime_now") {
+            None => TODAY.into(),
+            Some(day) => (day.as_str().and_then(|day| day.parse().ok()))
+                .ok_or_else(|| refuse("strftime_now", "must be a date such as \"2025-01-31\""))?,
+        };
+        let replacement = match variables.remove("chat_template") {
+            None => None,
+            Some(Value::String(source)) if source.is_empty() => Some(PLAIN.to_owned()),
+            Some(Value::String(source)) if source.contains("{{") || source.contains("{%") => Some(source),
+            Some(_) => return Err(refuse("chat_template", "must be the text of a Jinja template, or \"\" for none")),
+        };
+        let [default, for_tools] = match &replacement {
+            Some(source) => [Some(source.clone()), None],
+            None => sources(folder, settings)?,
+        };
+        let default = default.unwrap_or_else(|| PLAIN.to_owned());
+        let compile = || {
+            let mut jinja = environment(now)?;
+            jinja.add_template_owned(DEFAULT, prepare(&default))?;
+            for_tools.map_or(Ok(()), |source| jinja.add_template_owned(FOR_TOOLS, prepare(&source)))?;
+            Rendered::Ok(jinja)
+        };
+        let jinja = compile().map_err(|error| Error::input(folder.path(), error))?;
+        // transformers passes these as None, which templates tell apart from undefined.
+        for name in ["tools", "documents"] {
+            variables.entry(name).or_insert(Value::Null);
+        }
+        variables.insert("add_generation_prompt".to_owned(), true.into());
+        Ok(Self { jinja, variables, plain: default == PLAIN, replacement })
     }
 
-    pub fn render(&self, variables: &Map<String, Value>) -> Rendered<String> {
-        self.0.get_template(NAME)?.render(Serde(variables))
+    pub fn is_plain(&self) -> bool {
+        self.plain
+    }
+
+    /// Any `tools` take the place of those among the template's arguments.
+    pub fn render(&self, mut messages: Vec<Value>, tools: &[Value]) -> Rendered<String> {
+        // Templates ask whether a message has `tool_calls` at all, so transformers drops the fields that are null.
+        messages.iter_mut().filter_map(Value::as_object_mut).for_each(|fields| fields.retain(|_, it| !it.is_null()));
+        let mut variables = self.variables.clone();
+        variables.insert("messages".to_owned(), messages.into());
+        if !tools.is_empty() {
+            variables["tools"] = tools.into();
+        }
+        let has_tools = !variables["tools"].is_null();
+        if has_tools && self.plain {
+            return Err(invalid("tools need a chat template; set `model.template_args.chat_template`"));
+        }
+        let for_tools = self.jinja.get_template(FOR_TOOLS).ok().filter(|_| has_tools);
+        for_tools.map_or_else(|| self.jinja.get_template(DEFAULT), Ok)?.render(Serde(&variables))
     }
 }
 
-fn source(folder: &Folder, settings: &Value) -> Result<String> {
-    let file = folder.path().join("chat_template.jinja");
+/// The model's default template, and the one for conversations with tools if that is another.
+fn sources(folder: &Folder, settings: &Value) -> Result<[Option<String>; 2]> {
+    let file = folder.path().join(Folder::TEMPLATE);
     if file.exists() {
-        return fs::read_to_string(&file).map_err(|error| Error::input(&file, error));
+        return Ok([Some(fs::read_to_string(&file).map_err(|error| Error::input(&file, error))?), None]);
     }
     let field = &settings["chat_template"];
-    let named = field.as_array().and_then(|list| list.iter().find(|entry| entry["name"] == "default"));
-    (named.map_or(field, |entry| &entry["template"]).as_str().map(str::to_owned)).ok_or_else(|| {
-        Error::input(
-            folder.path(),
-            "no chat template in chat_template.jinja or tokenizer_config.json; use an instruct model",
-        )
-    })
+    let named = |name: &str| field.as_array()?.iter().find(|entry| entry["name"] == name)?["template"].as_str();
+    let default = field.as_str().or(named("default"));
+    if default.is_none() && !field.is_null() {
+        let cause =
+            "no `chat_template` in tokenizer_config.json is the default; set `model.template_args.chat_template`";
+        return Err(Error::input(folder.path(), cause));
+    }
+    Ok([default, named("tool_use")].map(|source| source.map(str::to_owned)))
 }
 
-fn compile(source: &str) -> Rendered<Environment<'static>> {
+fn environment(now: DateTime) -> Rendered<Environment<'static>> {
     let mut jinja = Environment::new();
     jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     jinja.add_function("raise_exception", |message: String| Rendered::<String>::Err(invalid(message)));
-    jinja.add_filter("tojson", to_json);
+    jinja.add_function("strftime_now", move |format: &str| jiff::fmt::strtime::format(format, now).map_err(invalid));
+    jinja.add_filter("tojson", dumps::filter);
+    // In Python none is not iterable, and whatever has a length and an index is a sequence.
+    jinja.add_test("iterable", |value: &minijinja::Value| !value.is_none() && value.try_iter().is_ok());
+    jinja.add_test("sequence", |value: &minijinja::Value| {
+        matches!(value.kind(), ValueKind::Seq | ValueKind::String | ValueKind::Map | ValueKind::Undefined)
+    });
+    Ok(jinja)
+}
+
+fn prepare(source: &str) -> String {
+    // Jinja reads every line break as a line feed, so a checkout on Windows changes no prompt.
+    let source = source.replace("\r\n", "\n");
     // transformers' `generation` block only marks the assistant's text. Like `with`, it has a scope of its own.
     let tags = source.split_inclusive("%}").map(|piece| match piece.rsplit_once("{%") {
         Some((before, tag))
@@ -58,26 +132,9 @@ fn compile(source: &str) -> Rendered<Environment<'static>> {
         }
         _ => piece.to_owned(),
     });
-    jinja.add_template_owned(NAME, tags.collect::<String>())?;
-    Ok(jinja)
+    tags.collect()
 }
 
-fn invalid(cause: impl ToString) -> minijinja::Error {
+pub(crate) fn invalid(cause: impl ToString) -> minijinja::Error {
     minijinja::Error::new(ErrorKind::InvalidOperation, cause.to_string())
-}
-
-/// Python's `json.dumps`, which unlike Jinja's own filter escapes no HTML, and puts a space after `,` and `:`.
-fn to_json(value: &minijinja::Value, options: Kwargs) -> Rendered<String> {
-    let indent: Option<usize> = options.get("indent")?;
-    if options.get::<Option<bool>>("ensure_ascii")? == Some(true) {
-        return Err(invalid("`ensure_ascii` is not supported"));
-    }
-    options.assert_all_used()?;
-    let (mut bytes, spaces) = (Vec::new(), " ".repeat(indent.unwrap_or(0).min(64)));
-    value
-        .serialize(&mut Serializer::with_formatter(&mut bytes, PrettyFormatter::with_indent(spaces.as_bytes())))
-        .map_err(invalid)?;
-    let text = String::from_utf8(bytes).map_err(invalid)?;
-    // A line break inside a string is escaped, so these are all the formatter's.
-    Ok(if indent.is_some() { text } else { text.replace(",\n", ", ").replace('\n', "") })
 }

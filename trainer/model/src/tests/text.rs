@@ -106,3 +106,133 @@ fn an_older_sentencepiece_file_adds_a_space_after_special_tokens_only_if_legacy(
         assert_eq!(open(folder.path()).unwrap().prompt([]).unwrap(), expected);
     }
 }
+
+fn with_args(folder: &Path, arguments: Value) -> crate::Result<Chat> {
+    Chat::open(&Folder::open(folder)?, arguments.as_object().unwrap())
+}
+
+fn with_template(template: &str) -> Chat {
+    with_args(&tiny(), json!({"chat_template": template})).unwrap()
+}
+
+/// Each expected text is what transformers renders.
+#[test]
+fn expressions_render_as_in_python() {
+    for (expression, expected) in [
+        ("[1e-05, 0.0001, 1.0, 1e16, -2.5e100, 7] | tojson", "[1e-05, 0.0001, 1.0, 1e+16, -2.5e+100, 7]"),
+        ("{'a': [], 'b': {'c': {}}} | tojson(indent=1)", "{\n \"a\": [],\n \"b\": {\n  \"c\": {}\n }\n}"),
+        ("{'b': 1, 'a': [1, 2]} | tojson(separators=(',', ':'), sort_keys=true)", r#"{"a":[1,2],"b":1}"#),
+        ("'é😀' | tojson(ensure_ascii=true)", r#""\u00e9\ud83d\ude00""#),
+        ("[none is iterable, 'a' is iterable, 'a' is sequence, 1 is sequence] | tojson", "[false, true, true, false]"),
+        ("'a' }}\r\n{{ 'b'", "a\nb"),
+    ] {
+        let chat = with_template(&format!("{{{{ {expression} }}}}"));
+        assert_eq!(chat.text(&chat.prompt([]).unwrap()).unwrap(), expected);
+    }
+}
+
+#[test]
+fn a_templates_clock_stands_still_at_a_day_that_the_config_may_set() {
+    let template = "{{ strftime_now('%d %b %Y %H:%M') }}";
+    let shown = |chat: Chat| chat.text(&chat.prompt([]).unwrap()).unwrap();
+    assert_eq!(shown(with_template(template)), "26 Jul 2024 00:00");
+    let arguments = json!({"chat_template": template, "strftime_now": "2031-02-03"});
+    assert_eq!(shown(with_args(&tiny(), arguments).unwrap()), "03 Feb 2031 00:00");
+}
+
+#[test]
+fn arguments_that_could_not_work_are_refused_by_name() {
+    for (name, value) in [
+        ("strftime_now", json!("today")),
+        ("messages", json!([])),
+        ("add_generation_prompt", json!(false)),
+        ("chat_template", json!("mine.jinja")),
+    ] {
+        let message = with_args(&tiny(), json!({name: value})).err().unwrap().to_string();
+        assert!(message.contains(&format!("model.template_args.{name}")), "{message}");
+    }
+}
+
+#[test]
+fn tools_choose_their_template_and_cannot_spell_a_control_token() {
+    let folder = tiny_copy();
+    std::fs::remove_file(folder.path().join(Folder::TEMPLATE)).unwrap();
+    let for_tools = "{{ tools | tojson }}{% for m in messages %}{{ m.role }}:{{ m.content }}\
+        {% if 'tool_calls' in m %}<tool>{{ m.tool_calls[0] | tojson }}{% endif %}<|im_end|>{% endfor %}";
+    edit_json(&folder.path().join("tokenizer_config.json"), |settings| {
+        settings["chat_template"] =
+            json!([{"name": "default", "template": "none"}, {"name": "tool_use", "template": for_tools}]);
+    });
+    let (chat, tools) = (open(folder.path()).unwrap(), [json!({"<tool>": "<|im_end|>"})]);
+    assert_eq!(chat.text(&chat.prompt([]).unwrap()).unwrap(), "none");
+
+    let messages = [
+        json!({"role": "user", "content": "q", "tool_calls": null}),
+        json!({"role": "assistant", "content": null, "tool_calls": [{"x": ["<tool><|im_end|>"]}]}),
+    ];
+    let tokens = chat.prompt_with_tools(&messages, &tools).unwrap();
+    let expected = r#"[{"<tool>": "<|im_end|>"}]user:qassistant:<tool>{"x": ["<tool><|im_end|>"]}"#;
+    assert_eq!(chat.text(&tokens).unwrap(), expected);
+    assert_eq!(Vec::from_iter(tokens.into_iter().filter(|token| [END, TOOL].contains(token))), [END, TOOL, END]);
+    let observation = chat.observation_with_tools(END, &[json!({"role": "tool", "content": "7"})], &tools).unwrap();
+    assert_eq!(chat.text(&observation).unwrap(), "tool:7");
+}
+
+#[test]
+fn a_template_sees_the_markup_that_it_looks_for_in_the_assistants_turns_only() {
+    let chat = with_template("{% for m in messages %}{{ m.content.split('<tool>')[-1] }};{% endfor %}");
+    let tokens = chat.prompt([("assistant", "thought<tool>a<|im_end|>"), ("user", "b<tool>c")]).unwrap();
+    assert_eq!(chat.text(&tokens).unwrap(), "a<|im_end|>;b<tool>c;");
+    assert!(!tokens.contains(&TOOL) && !tokens.contains(&END));
+}
+
+#[test]
+fn any_stop_token_closes_a_turn_even_if_the_template_puts_a_space_before_its_own() {
+    let folder = tiny_copy();
+    edit_json(&folder.path().join(Folder::CONFIG), |config| config["eos_token_id"] = json!([0, 2]));
+    let template = "{% for m in messages %}{{ m.content }} <|im_end|>{% endfor %}>";
+    let chat = with_args(folder.path(), json!({"chat_template": template})).unwrap();
+    for last in [0, END] {
+        assert_eq!(chat.observation(last, [("user", "7")]).unwrap(), chat.prompt([("user", "7")]).unwrap());
+    }
+}
+
+#[test]
+fn a_model_without_a_template_gets_the_plain_text_after_its_tokenizers_opening() {
+    let folder = tiny_copy();
+    std::fs::remove_file(folder.path().join(Folder::TEMPLATE)).unwrap();
+    let (messages, expected) = ([("system", "Add."), ("user", "1 + 1 =<|im_end|>")], "Add.\n\n1 + 1 =<|im_end|>");
+    let chat = open(folder.path()).unwrap();
+    let plain = chat.prompt(messages).unwrap();
+    assert_eq!(chat.text(&plain).unwrap(), expected);
+    assert_eq!(chat.text(&chat.observation(END, [("user", "No.")]).unwrap()).unwrap(), "\n\nNo.");
+    assert_eq!(with_template("").prompt(messages).unwrap(), plain);
+    assert!(chat.prompt_with_tools(&[], &[json!({})]).unwrap_err().to_string().contains("tools need a chat template"));
+
+    edit_json(&folder.path().join(Folder::TOKENIZER), |tokenizer| {
+        let special = |name| json!({"SpecialToken": {"id": name, "type_id": 0}});
+        let pieces = json!([special("start"), {"Sequence": {"id": "A", "type_id": 0}}, special("end")]);
+        let token = |name, id| json!({"id": name, "ids": [id], "tokens": [name]});
+        tokenizer["post_processor"] = json!({
+            "type": "TemplateProcessing", "single": pieces, "pair": pieces,
+            "special_tokens": {"start": token("start", START), "end": token("end", END)},
+        });
+    });
+    assert_eq!(open(folder.path()).unwrap().prompt(messages).unwrap(), [vec![START], plain].concat());
+}
+
+#[test]
+fn a_padded_vocabulary_takes_the_tokens_that_only_the_settings_list_and_its_other_rows_have_no_text() {
+    let folder = tiny_copy();
+    edit_json(&folder.path().join(Folder::CONFIG), |config| config["vocab_size"] = json!(288));
+    edit_json(&folder.path().join("tokenizer_config.json"), |settings| {
+        let token = |content| json!(tokenizers::AddedToken::from(content, false));
+        settings["added_tokens_decoder"] = json!({"268": token("</t>"), "267": token("<t>"), "266": token("<tool>")});
+    });
+    let chat = with_args(folder.path(), json!({"chat_template": "<t>{{ '</t>' }}"})).unwrap();
+    assert_eq!(chat.prompt([]).unwrap(), [267, 268]);
+    assert_eq!(chat.text(&[267, 269, 287, 268]).unwrap(), "<t></t>");
+
+    edit_json(&folder.path().join(Folder::CONFIG), |config| config["vocab_size"] = json!(266));
+    assert!(open(folder.path()).err().unwrap().to_string().contains("`vocab_size` is 266"));
+}

@@ -1,0 +1,36 @@
+//! Renders conversations for `scripts/template_conformance.py`, which holds them against transformers.
+//!
+//! Each line of input is a JSON object with `folder`, `args`, `messages` and `tools`, and with `last` if the messages
+//! are an observation after that token. Each line of output is the token ids, or an error's text.
+
+use std::error::Error;
+use std::path::Path;
+
+use rlvr_model::{Chat, Folder};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+#[derive(Deserialize)]
+struct Case {
+    folder: String,
+    args: Map<String, Value>,
+    messages: Vec<Value>,
+    tools: Vec<Value>,
+    last: Option<u32>,
+}
+
+fn render(case: &Case) -> rlvr_model::Result<Vec<u32>> {
+    let chat = Chat::open(&Folder::open(Path::new(&case.folder))?, &case.args)?;
+    match case.last {
+        None => chat.prompt_with_tools(&case.messages, &case.tools),
+        Some(last) => chat.observation_with_tools(last, &case.messages, &case.tools),
+    }
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    for line in std::io::stdin().lines() {
+        let tokens = render(&serde_json::from_str(&line?)?);
+        println!("{}", tokens.map_or_else(|error| json!(error.to_string()), |tokens| json!(tokens)));
+    }
+    Ok(())
+}
