@@ -1,1 +1,148 @@
-//! models
+//! Training each model family, and `rlvr merge`.
+
+use serde_json::json;
+
+use super::*;
+
+/// Puts a family's checkpoint in the place of the tiny model's.
+fn family(name: &str) -> Project {
+    let (project, from) = (Project::new(), repository().join("tests/fixtures/families").join(name));
+    fs::remove_file(project.path("tiny/model.safetensors")).unwrap();
+    for entry in fs::read_dir(&from).unwrap().map(Result::unwrap).filter(|entry| entry.path().is_file()) {
+        fs::copy(entry.path(), project.path("tiny").join(entry.file_name())).unwrap();
+    }
+    copy(&from.join("adapter"), &project.path("adapter"));
+    project
+}
+
+fn read_json(project: &Project, name: &str) -> Value {
+    serde_json::from_str(&project.read(name)).unwrap()
+}
+
+/// The merged folder must play the very episodes that the checkpoint does.
+#[track_caller]
+fn assert_same_policy(project: &Project, checkpoint: &str, merged: &str, options: &str) {
+    project.train(&format!("--set steps=1 --set out=from-{merged} --from {checkpoint} {options}"));
+    project.train(&format!("--set steps=1 --set out=with-{merged} --set model.name={merged}"));
+    let [a, b] = ["from", "with"].map(|run| project.episodes(&format!("{run}-{merged}"), 1));
+    assert_eq!((a.len(), b.len()), (8, 8));
+    for (a, b) in a.iter().zip(&b).map(|(a, b)| (&a["segments"][0], &b["segments"][0])) {
+        assert_eq!(a["tokens"], b["tokens"]);
+        let mut pairs = a["logprobs"].as_array().unwrap().iter().zip(b["logprobs"].as_array().unwrap());
+        assert!(pairs.all(|(a, b)| (a.as_f64().unwrap() - b.as_f64().unwrap()).abs() < 1e-4));
+    }
+}
+
+#[test]
+fn each_family_trains_and_merges_into_the_same_policy() {
+    for (name, rank) in [("qwen2", 4), ("qwen2", 0), ("qwen3", 4), ("qwen3", 0), ("llama3", 4)] {
+        // A random model rarely stops, so its replies differ in characters and not in tokens.
+        let (project, options) = (family(name), format!("--set lora.rank={rank}"));
+        project.write("run.toml", &CONFIG.replace(r#"unit = "tokens", max = 16"#, "max = 64"));
+        project.train(&format!("--set steps=2 {options}"));
+        let merged = project.rlvr("merge run/checkpoints/latest --out merged").expect(0, &["whole update is kept"]);
+        assert_eq!(merged.stderr, "");
+        assert_same_policy(&project, "run/checkpoints/latest", "merged", &options);
+        project.rlvr("merge run/checkpoints/latest --out half --dtype bf16").expect(0, &["rounding errors are"]);
+        project.rlvr("verify run").expect(0, &["sealed"]);
+    }
+}
+
+#[test]
+fn a_base_model_trains_on_the_plain_question() {
+    let project = Project::new();
+    fs::remove_file(project.path("tiny/chat_template.jinja")).unwrap();
+    project.train("--set steps=1");
+    // "What", " is", and then a token for each of the seven other bytes.
+    let mask = &project.episodes("run", 1)[0]["segments"][0]["mask"];
+    assert_eq!(mask.as_array().unwrap().iter().position(|sampled| sampled == 1), Some(9));
+    project.rlvr("merge run/checkpoints/latest --out merged").expect(0, &[]);
+    assert!(!project.path("merged/chat_template.jinja").exists());
+}
+
+#[test]
+fn the_merged_model_has_the_runs_template_and_every_stop_token() {
+    let project = Project::new();
+    project.write("tiny/generation_config.json", r#"{"eos_token_id": 0, "temperature": 0.6}"#);
+    let template =
+        "name = \"tiny\"\ntemplate_args.chat_template = \"{{ strftime_now('%Y') }}: {{ messages[0].content }}\"";
+    project.write("run.toml", &CONFIG.replace("name = \"tiny\"", template));
+    project.train("--set steps=1 --set model.template_args.strftime_now=2030-01-02");
+    project.rlvr("train run.toml --resume").expect(2, &["model.template_args.strftime_now", "2030-01-02"]);
+    project.rlvr("merge run/checkpoints/latest --out deep/merged").expect(0, &[]);
+    assert!(project.read("deep/merged/chat_template.jinja").contains("strftime_now"));
+    let generation = read_json(&project, "deep/merged/generation_config.json");
+    assert_eq!(generation, json!({"eos_token_id": [0, 2], "temperature": 0.6}));
+}
+
+#[test]
+fn the_base_is_the_runs_or_the_adapters_or_the_one_given_and_never_another() {
+    let project = Project::new();
+    project.train("--set steps=1 --set lora.rank=0 --set out=full");
+    project.train("--set steps=1 --from full/checkpoints/latest --set out=second");
+    project.train("--set steps=1 --set optim.lr=1e-6");
+    copy(&project.path("full/checkpoints/latest"), &project.path("lone-full"));
+    copy(&project.path("run/checkpoints/latest"), &project.path("lone"));
+
+    fs::remove_dir_all(project.path("full")).unwrap();
+    project.rlvr("merge second/checkpoints/latest --out a").expect(0, &[]);
+    assert_same_policy(&project, "second/checkpoints/latest", "a", "--set model.name=second/start-checkpoint");
+    project.rlvr("merge lone --out b --dtype bf16").expect(0, &["rounding errors are", "--dtype f32 keeps"]);
+    project.rlvr("merge lone-full --out c --dtype f16").expect(0, &["to see how much", "--base"]);
+    project.rlvr("merge lone-full --out d --dtype f16 --base tiny").expect(0, &["rounding errors are"]);
+
+    fs::rename(project.path("tiny"), project.path("moved")).unwrap();
+    project.rlvr("merge lone --out e").expect(2, &["no folder", "--base"]);
+    project.rlvr("merge lone --out e --base a").expect(2, &["another base model"]);
+    project.rlvr("merge lone --out e --base lab/tiny@v1").expect(2, &["lab/tiny", "not in the cache"]);
+    project.rlvr("merge lone --out e --base moved").expect(0, &[]);
+}
+
+#[test]
+fn a_hub_base_is_taken_at_the_commit_that_the_run_used() {
+    let project = Project::new();
+    let (repo, commit) = (project.path("hf/hub/models--lab--tiny"), "1".repeat(40));
+    copy(&project.path("tiny"), &repo.join("snapshots").join(&commit));
+    fs::create_dir(repo.join("refs")).unwrap();
+    fs::write(repo.join("refs/main"), &commit).unwrap();
+    project.train("--set steps=1 --set model.name=lab/tiny");
+    fs::write(repo.join("refs/main"), "2".repeat(40)).unwrap();
+    project.rlvr("merge run/checkpoints/latest --out merged").expect(0, &[]);
+    assert_same_policy(&project, "run/checkpoints/latest", "merged", "");
+    project.rlvr(&format!("merge run/checkpoints/latest --out pinned --base lab/tiny@{commit}")).expect(0, &[]);
+}
+
+#[test]
+fn a_merge_overwrites_nothing_and_leaves_nothing_half_done() {
+    let project = family("qwen2");
+    let merge = |out: &str| project.rlvr(&format!("merge adapter --base tiny --out {out}"));
+    let names = || Vec::from_iter(fs::read_dir(project.path("")).unwrap().map(|entry| entry.unwrap().file_name()));
+    let before = names();
+    for (out, why) in [
+        ("tiny", "not empty"),
+        (".", "not empty"),
+        ("run.toml", "file"),
+        ("run.toml/x", "file"),
+        ("adapter/x", "inside"),
+    ] {
+        merge(out).expect(2, &[why]);
+    }
+    project.rlvr("merge nowhere --out merged").expect(2, &["not a checkpoint"]);
+    project.rlvr("merge adapter --out merged --dtype int8").expect(2, &["bf16"]);
+    let weights = fs::read(project.path("adapter/adapter_model.safetensors")).unwrap();
+    fs::write(project.path("adapter/adapter_model.safetensors"), &weights[..weights.len() - 1]).unwrap();
+    merge("merged").expect(2, &["not a whole safetensors file"]);
+    assert_eq!(names(), before);
+
+    fs::write(project.path("adapter/adapter_model.safetensors"), weights).unwrap();
+    fs::create_dir(project.path("merged")).unwrap();
+    fs::create_dir(project.path(".merged.rlvr-partial")).unwrap();
+    project.write(".merged.rlvr-partial/stale", "");
+    let other = fs::File::open(project.path(".merged.rlvr-partial")).unwrap();
+    other.lock().unwrap();
+    merge("merged").expect(2, &["another merge"]);
+    other.unlock().unwrap();
+    merge("merged/").expect(0, &[]);
+    assert!(!project.path("merged/stale").exists() && !project.path(".merged.rlvr-partial").exists());
+    assert_eq!(read_json(&project, "merged/config.json")["dtype"], "float32");
+}

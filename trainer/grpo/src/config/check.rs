@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use bytesize::ByteSize;
 
-use super::Config;
+use super::{Config, Device};
 
 /// A dotted key, and what is wrong with it.
 pub(super) type Invalid = (String, String);
@@ -37,6 +37,7 @@ impl Config {
         let Self { lora, sampling, grpo, optim, eval, .. } = self;
         within("steps", self.steps, 1..=MAX_STEPS)?;
         within("threads", self.threads, 1..=1024)?;
+        require(self.model.device != Device::Cuda, "model.device", "is \"cuda\", but this build runs on the CPU only")?;
 
         within("lora.rank", lora.rank, 0..=4096)?;
         require(lora.rank == 0 || lora.alpha.is_none_or(|alpha| alpha > 0.0), "lora.alpha", "must be above 0")?;

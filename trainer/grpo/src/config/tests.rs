@@ -45,6 +45,7 @@ fn a_refusal_names_the_place_and_the_cause() {
         ("", &["env.tasks=x"], &["env.0.tasks"]),
         ("", &["env.5.tasks=x"], &["past the end"]),
         ("", &["model.name.x=1"], &["has no keys"]),
+        ("", &["model.device=cuda"], &["CPU only"]),
         ("", &["lora.targets=[\"qproj\"]"], &["`q_proj`"]),
     ];
     for (more, sets, expected) in cases {
