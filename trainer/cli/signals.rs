@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::output::note;
 
 pub static STOP: AtomicBool = AtomicBool::new(false);
-/// Until training has started there is nothing to save, so no reason to wait.
+/// Before and after training there is nothing to save, so no reason to wait.
 static WORTH_WAITING: AtomicBool = AtomicBool::new(false);
 static STATUS: AtomicU8 = AtomicU8::new(130);
 
@@ -34,6 +34,11 @@ pub fn watch() -> io::Result<()> {
 
 pub fn training_has_started() {
     WORTH_WAITING.store(true, SeqCst);
+}
+
+/// What is left to do, the next `--resume` can do as well.
+pub fn training_has_ended() {
+    WORTH_WAITING.store(false, SeqCst);
 }
 
 pub fn exit_status() -> u8 {

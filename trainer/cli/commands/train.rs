@@ -11,6 +11,7 @@ use crate::hub::Hub;
 use crate::output::{note, print};
 use crate::progress::{Progress, describe};
 use crate::signals;
+use crate::storage::{Mirror, Start};
 
 /// Train a model with GRPO
 #[derive(Args)]
@@ -18,7 +19,7 @@ use crate::signals;
 pub struct Train {
     #[command(flatten)]
     config: ConfigArgs,
-    /// Continue the run in `out`, or start it if there is none
+    /// Continue the run in `out` or at `storage.url`, or start it if there is none
     #[arg(long)]
     resume: bool,
     /// Start a new run from the weights of a checkpoint
@@ -34,6 +35,7 @@ impl Train {
         signals::watch().map_err(|error| Error::Failed(format!("cannot listen for signals: {error}")))?;
         let mut config = self.config.load()?;
         self.from.map(|checkpoint| config.start_from(&checkpoint)).transpose()?;
+        let mut mirror = Mirror::open(&config, Start { resume: self.resume, dry_run: self.dry_run })?;
         let hub = Hub::default();
         let training = Training::prepare(config.clone(), self.resume, &hub)?;
 
@@ -56,12 +58,16 @@ impl Train {
             if matches!(event, Event::Started { .. }) {
                 signals::training_has_started();
             }
+            mirror.iter_mut().for_each(|mirror| mirror.follow(&event));
             progress.show(&event);
         });
         drop(progress);
+        signals::training_has_ended();
+        let mirrored = mirror.map_or(Ok(None), |mirror| mirror.finish(finished.is_ok()));
         let finished = finished?;
         let (first, rest) = finished.evaluations.split_at(finished.evaluations.len().min(1));
         first.iter().chain(rest.last()).try_for_each(|evaluation| print(describe(evaluation)))?;
-        print(format!("checkpoint: {}", finished.checkpoint.display()))
+        print(format!("checkpoint: {}", finished.checkpoint.display()))?;
+        mirrored?.map_or(Ok(()), print)
     }
 }

@@ -24,7 +24,7 @@ mod ungradable;
 mod update;
 
 pub use audit::*;
-pub use config::Config;
+pub use config::{Config, StorageConfig};
 pub use doctor::*;
 pub use error::{Error, Result};
 pub use eval::{Evaluation, Summary, eval};

@@ -9,12 +9,13 @@ use super::load::is_within;
 use crate::{Error, Result};
 
 /// Settings of the machine, and names of files whose bytes are compared instead.
-const MAY_CHANGE: [&str; 9] = [
+const MAY_CHANGE: [&str; 10] = [
     "out",
     "from",
     "threads",
     "memory",
     "signing",
+    "storage",
     "sandbox.workers",
     "sandbox.python",
     "model.name",

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use bytesize::ByteSize;
 
-use super::{Config, Device};
+use super::Config;
 
 /// A dotted key, and what is wrong with it.
 pub(super) type Invalid = (String, String);
@@ -14,11 +14,11 @@ const MAX_STEPS: u64 = 100_000_000;
 const MAX_TOKENS: usize = 1 << 20;
 const MAX_EPISODES: usize = 1 << 18;
 
-fn require(holds: bool, key: &str, message: impl Display) -> Result<(), Invalid> {
+pub(super) fn require(holds: bool, key: &str, message: impl Display) -> Result<(), Invalid> {
     if holds { Ok(()) } else { Err((key.to_owned(), message.to_string())) }
 }
 
-fn within<T: PartialOrd + Display>(
+pub(super) fn within<T: PartialOrd + Display>(
     key: &str,
     value: impl Into<Option<T>>,
     range: RangeInclusive<T>,
@@ -37,7 +37,6 @@ impl Config {
         let Self { lora, sampling, grpo, optim, eval, .. } = self;
         within("steps", self.steps, 1..=MAX_STEPS)?;
         within("threads", self.threads, 1..=1024)?;
-        require(self.model.device != Device::Cuda, "model.device", "is \"cuda\", but this build runs on the CPU only")?;
 
         within("lora.rank", lora.rank, 0..=4096)?;
         require(lora.rank == 0 || lora.alpha.is_none_or(|alpha| alpha > 0.0), "lora.alpha", "must be above 0")?;
@@ -76,6 +75,7 @@ impl Config {
         require(eval.limit != Some(0), "eval.limit", "must be at least 1; leave it out to use every task")?;
         let has_unit = self.memory.budget.is_none_or(|budget| budget >= ByteSize::mb(1));
         require(has_unit, "memory.budget", "is under a megabyte; write it with a unit, as in \"8GB\"")?;
+        self.storage.check()?;
 
         self.sandbox.check().map_err(|message| {
             let (key, message) = message.split_once(' ').unwrap_or(("sandbox", &message));

@@ -4,6 +4,7 @@ mod changes;
 mod check;
 mod hints;
 mod load;
+mod storage;
 #[cfg(test)]
 mod tests;
 
@@ -15,6 +16,7 @@ use rlvr_ledger::SftFilter;
 use rlvr_model::{Kernels, Precision, Target};
 use serde::{Deserialize, Serialize};
 
+pub use self::storage::StorageConfig;
 use crate::{Error, Result};
 
 /// Every setting of a run, checked, with absolute paths.
@@ -38,6 +40,7 @@ pub struct Config {
     pub(crate) memory: Memory,
     pub(crate) sandbox: SandboxConfig,
     pub(crate) signing: Signing,
+    pub(crate) storage: StorageConfig,
 }
 
 impl Default for Config {
@@ -60,6 +63,7 @@ impl Default for Config {
             memory: Memory::default(),
             sandbox: SandboxConfig::default(),
             signing: Signing::default(),
+            storage: StorageConfig::default(),
         }
     }
 }
@@ -273,6 +277,16 @@ impl Config {
 
     pub fn threads(&self) -> usize {
         self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
+    }
+
+    /// `None` when the run is not mirrored.
+    pub fn storage(&self) -> Option<&StorageConfig> {
+        (!self.storage.url().is_empty()).then_some(&self.storage)
+    }
+
+    /// How many of the newest checkpoints are kept.
+    pub fn kept_checkpoints(&self) -> usize {
+        if self.checkpoint.keep == 0 { usize::MAX } else { self.checkpoint.keep }
     }
 
     /// `None` when all weights are trained.

@@ -45,7 +45,16 @@ fn a_refusal_names_the_place_and_the_cause() {
         ("", &["env.tasks=x"], &["env.0.tasks"]),
         ("", &["env.5.tasks=x"], &["past the end"]),
         ("", &["model.name.x=1"], &["has no keys"]),
-        ("", &["model.device=cuda"], &["CPU only"]),
+        ("[storage]\nurl = \"gs://bucket/run\"", &[], &["line 8", "`storage.url`", "s3://BUCKET/PREFIX"]),
+        ("[storage]\nurl = \"https://bucket.example/run\"", &[], &["AWS_ENDPOINT_URL"]),
+        ("[storage]\nurl = \"s3://id:sec/ret@bucket/run\"", &[], &["credentials", "AWS_ACCESS_KEY_ID"]),
+        ("[storage]\nurl = \"s3://bucket/run?secret=x\"", &[], &["credentials"]),
+        ("[storage]\nurl = \"s3:///run\"", &[], &["bucket"]),
+        ("[storage]\nurl = \"s3://my bucket\"", &[], &["bucket"]),
+        ("[storage]\nurl = \"s3://bucket/a/../b\"", &[], &["prefix"]),
+        ("[storage]\nurl = \"s3://bucket//b\"", &[], &["prefix"]),
+        ("[storage]\nsecret_access_key = \"x\"", &[], &["unknown key"]),
+        ("", &["storage.timeout=0"], &["`storage.timeout` is 0"]),
         ("", &["lora.targets=[\"qproj\"]"], &["`q_proj`"]),
     ];
     for (more, sets, expected) in cases {
@@ -71,6 +80,19 @@ fn other_spellings_give_the_same_config() {
 }
 
 #[test]
+fn a_storage_url_names_a_bucket_and_a_prefix() {
+    for (url, expected) in [
+        ("", None),
+        ("s3://bucket", Some(("bucket", ""))),
+        ("s3://bucket/", Some(("bucket", ""))),
+        ("S3://my.bucket-1/runs/año 1@lab/", Some(("my.bucket-1", "runs/año 1@lab"))),
+    ] {
+        let config = parse(BASE, &[&format!("storage.url={url}")]).unwrap();
+        assert_eq!(config.storage().map(|storage| storage.bucket_and_prefix()), expected);
+    }
+}
+
+#[test]
 fn paths_start_at_the_file_unless_an_option_gave_them() {
     let mut config = parse(BASE, &["env.0.eval_tasks=held.jsonl"]).unwrap();
     let mut paths = Vec::new();
@@ -90,6 +112,7 @@ fn a_resume_names_every_change_that_would_make_another_run() {
         "memory.budget=9GB",
         "env.0.tasks=moved.jsonl",
         "signing.key=k",
+        "storage.url=s3://bucket/run",
         "optim.lr=1e-5",
     ])
     .unwrap();

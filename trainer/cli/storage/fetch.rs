@@ -1,0 +1,178 @@
+//! Brings the run folder up to the bucket. The whole run is put together in a hidden folder and verified there, and
+//! only then moved in, in the order of its commits. Every name is our own or has passed the inventory's check.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use rlvr_ledger::{Digest, Run, RunWriter, Setup, SigningKey};
+
+use super::bucket::Bucket;
+use super::layout::*;
+use super::survey::Held;
+use super::{Result, Trouble, inventory};
+use crate::output::note;
+
+const STAGE: &str = ".download";
+/// Says whose files the stage holds.
+const SOURCE: &str = ".source";
+/// Where a folder goes that a fetched one replaces.
+const TRASH: &str = ".replaced";
+
+pub fn is_unfinished(out: &Path) -> bool {
+    out.join(STAGE).exists()
+}
+
+/// Drops a download that the run has no more use for.
+pub fn abandon(out: &Path) -> Result<()> {
+    if !is_unfinished(out) {
+        return Ok(());
+    }
+    let _lock = Lock::take(out)?;
+    remove(&out.join(STAGE))
+}
+
+/// `local` is the run in `out`, whose history is the start of the bucket's.
+pub fn fetch(bucket: &Bucket, held: &Held, out: &Path, local: Option<&Run>) -> Result<()> {
+    fs::create_dir_all(out).map_err(Trouble::io(out))?;
+    let _lock = Lock::take(out)?;
+    let had = local.map_or(0, Run::last_step);
+    if MANIFESTS.exists(out, had + 1) || (local.is_none() && out.join(OPENING).exists()) {
+        return Err(Trouble::io(out)("changed by another process; try again"));
+    }
+    let stage = out.join(STAGE);
+    let source = format!("{} {:?}", bucket.url, held.opening);
+    if fs::read_to_string(stage.join(SOURCE)).ok().as_ref() != Some(&source) {
+        remove(&stage)?;
+        fs::create_dir(&stage).and_then(|()| fs::write(stage.join(SOURCE), source)).map_err(Trouble::io(&stage))?;
+    }
+    match assemble(bucket, held, out, had, &stage) {
+        Ok(checkpoint) => install(held, &stage, out, local, checkpoint)?,
+        // The next try must not build on these bytes.
+        Err(damaged @ Trouble::Damaged(_)) => return remove(&stage).and(Err(damaged)),
+        Err(trouble) => return Err(trouble),
+    }
+    remove(&stage)
+}
+
+/// Makes a verified run of the stage, and returns the step of its checkpoint.
+fn assemble(bucket: &Bucket, held: &Held, out: &Path, had: u64, stage: &Path) -> Result<Option<u64>> {
+    let last = held.last_step();
+    if let Some(step) = (1..=last).find(|&step| step > had && !held.has_step(step)) {
+        let series = if held.manifests.contains(&step) { TRAJECTORIES } else { MANIFESTS };
+        return Err(Trouble::Damaged(format!("{}: missing", series.name(step))));
+    }
+    let records = |step| [TRAJECTORIES.name(step), MANIFESTS.name(step)];
+    let seals = SEALS.steps(out).map(|step| SEALS.name(step));
+    for name in (1..=had).flat_map(records).chain(seals) {
+        borrow(&out.join(&name), &stage.join(&name), stage).map_err(Trouble::io(&out.join(&name)))?;
+    }
+    let seals = held.seals.iter().map(|&step| SEALS.name(step));
+    bucket.download([OPENING.to_owned()].into_iter().chain((had + 1..=last).flat_map(records)).chain(seals), stage)?;
+    let run = Run::open(stage).map_err(unverified)?.ok_or_else(|| Trouble::Damaged(format!("{OPENING}: missing")))?;
+
+    if held.start && !out.join(START).exists() {
+        inventory::download(bucket, START, stage)?;
+        let signed = (last > 0).then(|| run.manifest(last)).transpose().map_err(unverified)?;
+        let found = Digest::of_dir(&stage.join(START)).map_err(unverified)?;
+        if signed.is_some_and(|manifest| manifest.provenance.from_checkpoint != Some(found)) {
+            return Err(Trouble::Damaged(format!("{START}: not the checkpoint that the manifests name")));
+        }
+    }
+    let checkpoint = newest_checkpoint(bucket, held, stage)?;
+    for name in JOURNALS {
+        remove(&stage.join(name))?;
+        if bucket.has(name)? {
+            bucket.download([name.to_owned()], stage)?;
+        }
+    }
+
+    // A writer derives the config, the list of keys and the SFT rows from the manifests. This one signs nothing.
+    let setup = Setup { config: run.config().to_owned(), key: SigningKey::generate(), sft: Default::default() };
+    remove(&stage.join(CONFIG))?;
+    drop(RunWriter::resume(run, setup).map_err(unverified)?);
+    // Without its checkpoint a seal does not verify. The trainer makes that again, and holds it against the seal.
+    let (seal, aside) = (stage.join(SEALS.name(last)), stage.join(".seal"));
+    let set_aside = seal.exists() && checkpoint != Some(last);
+    if set_aside {
+        fs::rename(&seal, &aside).map_err(Trouble::io(&seal))?;
+    }
+    let report = rlvr_ledger::verify(stage, &[]).map_err(unverified)?;
+    if set_aside {
+        fs::rename(&aside, &seal).map_err(Trouble::io(&seal))?;
+    }
+    let keys: Vec<String> = report.keys.iter().map(|key| key.fingerprint().to_string()).collect();
+    note(format!("fetched and verified {} steps, signed by key {}", report.steps, keys.join(" and ")));
+    Ok(checkpoint)
+}
+
+/// The steps after a checkpoint are applied again, so an older one or none costs only time.
+fn newest_checkpoint(bucket: &Bucket, held: &Held, stage: &Path) -> Result<Option<u64>> {
+    for &step in held.checkpoints.range(..=held.last_step()).rev() {
+        let folder = CHECKPOINTS.name(step);
+        match inventory::download(bucket, &folder, stage) {
+            Err(Trouble::Damaged(cause)) => {
+                tracing::warn!("passing over the bucket's checkpoint of step {step}: {cause}");
+                remove(&stage.join(folder))?;
+            }
+            fetched => return fetched.map(|()| Some(step)),
+        }
+    }
+    Ok(None)
+}
+
+fn unverified(error: rlvr_ledger::Error) -> Trouble {
+    match error {
+        rlvr_ledger::Error::Fault { .. } => Trouble::Damaged(error.to_string()),
+        _ => Trouble::Local(error.to_string()),
+    }
+}
+
+/// A kill at any point leaves a shorter run beside the stage, and the next resume goes on from there.
+fn install(held: &Held, stage: &Path, out: &Path, local: Option<&Run>, checkpoint: Option<u64>) -> Result<()> {
+    let (had, last) = (local.map_or(0, Run::last_step), held.last_step());
+    let mut names = vec![OPENING.to_owned(), START.to_owned(), KEYS.to_owned()];
+    // An edited config.toml may be the file that this resume was started from.
+    if fs::read_to_string(out.join(CONFIG)).ok().is_none_or(|text| local.is_some_and(|run| run.config() == text)) {
+        names.push(CONFIG.to_owned());
+    }
+    for step in had + 1..=last {
+        names.extend([TRAJECTORIES.name(step), SEALS.name(step - 1), MANIFESTS.name(step)]);
+    }
+    names.extend([SFT].into_iter().chain(JOURNALS).map(str::to_owned));
+    names.extend(checkpoint.map(|step| CHECKPOINTS.name(step)));
+    names.push(SEALS.name(last));
+
+    for name in names.iter().filter(|name| stage.join(name).exists()) {
+        let target = out.join(name);
+        remove(&stage.join(TRASH))?;
+        let replace = || {
+            let folder = target.parent().unwrap_or(out);
+            fs::create_dir_all(folder)?;
+            if target.is_dir() {
+                fs::rename(&target, stage.join(TRASH))?;
+            }
+            fs::rename(stage.join(name), &target)?;
+            File::open(folder)?.sync_all()
+        };
+        replace().map_err(Trouble::io(&target))?;
+    }
+    Ok(())
+}
+
+/// Puts a file that the run folder already has into the stage, where the file system allows without copying it.
+fn borrow(from: &Path, to: &Path, stage: &Path) -> io::Result<()> {
+    if to.exists() {
+        return Ok(());
+    }
+    fs::create_dir_all(to.parent().unwrap_or(stage))?;
+    let partial = stage.join(".copy");
+    fs::hard_link(from, to).or_else(|_| fs::copy(from, &partial).and_then(|_| fs::rename(&partial, to)))
+}
+
+fn remove(path: &Path) -> Result<()> {
+    match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(Trouble::io(path)(error)),
+        _ => Ok(()),
+    }
+}

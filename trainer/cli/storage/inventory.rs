@@ -1,0 +1,125 @@
+//! Checkpoint folders in the bucket. S3 cannot rename a folder, so one counts only while its inventory is there: the
+//! list of its files and their digests, which is written after them and deleted before them.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Seek};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rlvr_ledger::{Digest, Hasher};
+use serde_json::{Value, json};
+
+use super::bucket::Bucket;
+use super::layout::INVENTORIES;
+use super::{Result, Trouble};
+
+const VERSION: u32 = 1;
+/// Room for tens of thousands of files.
+const MAX_BYTES: u64 = 8 << 20;
+/// The trainer passes over a checkpoint without this file, which protects a copy that another tool made.
+const STATE: &str = "rlvr_state.json";
+
+/// Digests by path within the folder.
+type Files = BTreeMap<String, Digest>;
+
+pub fn name(folder: &str) -> String {
+    format!("{}/{}.json", INVENTORIES.folder, folder.rsplit('/').next().unwrap_or(folder))
+}
+
+fn read(bucket: &Bucket, folder: &str) -> Result<Files> {
+    let name = name(folder);
+    let damaged = |cause: String| Trouble::Damaged(format!("{name}: {cause}"));
+    let bytes = bucket.read(&name, MAX_BYTES)?.ok_or_else(|| damaged("missing".into()))?;
+    let mut inventory: Value = serde_json::from_slice(&bytes).map_err(|error| damaged(error.to_string()))?;
+    if inventory["version"] != VERSION {
+        return Err(damaged(format!("this build reads only format version {VERSION}")));
+    }
+    let files: Files = serde_json::from_value(inventory["files"].take()).map_err(|error| damaged(error.to_string()))?;
+    let is_name = |part: &str| !matches!(part, "" | "." | "..") && !part.contains(char::is_control);
+    match files.keys().find(|path| !path.split('/').all(is_name)) {
+        Some(path) => Err(damaged(format!("{path:?} is not a path inside {folder}"))),
+        None if files.is_empty() => Err(damaged("it lists no file".into())),
+        None => Ok(files),
+    }
+}
+
+/// Fetches a folder into `run`, and checks each of its files.
+pub fn download(bucket: &Bucket, folder: &str, run: &Path) -> Result<()> {
+    let files = read(bucket, folder)?;
+    bucket.download(files.keys().map(|file| format!("{folder}/{file}")), run)?;
+    for (file, &digest) in &files {
+        let path = run.join(folder).join(file);
+        if Digest::of_file(&path).map_err(|error| Trouble::Local(error.to_string()))? != digest {
+            return Err(Trouble::Damaged(format!("{folder}/{file}: not the file that was uploaded")));
+        }
+    }
+    Ok(())
+}
+
+pub fn delete(bucket: &Bucket, folder: &str) -> Result<()> {
+    bucket.delete(&name(folder))?;
+    let mut files = bucket.list(folder)?;
+    files.sort_by_key(|file| file != STATE);
+    files.iter().try_for_each(|file| bucket.delete(&format!("{folder}/{file}")))
+}
+
+/// A local folder with every file open, so that its upload ends even if the trainer prunes it meanwhile. Otherwise a
+/// link that is slower than the checkpoints come would never carry one.
+pub struct Opened {
+    folder: String,
+    files: Vec<(String, File)>,
+}
+
+impl Opened {
+    /// `None` if it is gone.
+    pub fn open(run: &Path, folder: &str) -> Result<Option<Self>> {
+        let dir = run.join(folder);
+        let identity = || fs::metadata(&dir).ok().map(|found| (found.ino(), found.mtime(), found.mtime_nsec()));
+        let (before, mut files) = (identity(), Vec::new());
+        let opened = open_all(&dir, "", &mut files);
+        // The trainer renames a folder before it empties it, so one that still has its name was seen whole.
+        if before.is_none() || identity() != before {
+            return Ok(None);
+        }
+        opened.map_err(Trouble::io(&dir))?;
+        files.sort_by_key(|(file, _)| (file == STATE, file.clone()));
+        Ok(Some(Self { folder: folder.to_owned(), files }))
+    }
+
+    pub fn upload(self, bucket: &Bucket) -> Result<()> {
+        let mut files = Files::new();
+        for (name, file) in self.files {
+            let digest = bucket.put(&format!("{}/{name}", self.folder), &file)?;
+            files.insert(name, digest);
+        }
+        bucket.put_bytes(&name(&self.folder), format!("{}\n", json!({"version": VERSION, "files": files})).as_bytes())
+    }
+
+    /// Whether the bucket's inventory lists just these bytes.
+    pub fn matches(&self, bucket: &Bucket) -> Result<bool> {
+        let mut files = Files::new();
+        for (name, file) in &self.files {
+            let (mut file, mut hasher) = (file, Hasher::new());
+            io::copy(&mut file, &mut hasher).and_then(|_| file.rewind()).map_err(Trouble::io(Path::new(name)))?;
+            files.insert(name.clone(), hasher.finish());
+        }
+        match read(bucket, &self.folder) {
+            Err(Trouble::Damaged(_)) => Ok(false),
+            listed => Ok(listed? == files),
+        }
+    }
+}
+
+fn open_all(dir: &Path, prefix: &str, files: &mut Vec<(String, File)>) -> io::Result<()> {
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        let name = format!("{prefix}{}", entry.file_name().to_string_lossy());
+        if entry.file_type()?.is_dir() {
+            open_all(&entry.path(), &format!("{name}/"), files)?;
+        } else if entry.path().is_file() {
+            files.push((name, File::open(entry.path())?));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,89 @@
+//! The names that the run folder and its mirror share, as `docs/format.md` specifies them.
+
+use std::fs::{self, File, TryLockError};
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+
+use super::{Result, Trouble};
+
+pub const OPENING: &str = "run.json";
+pub const CONFIG: &str = "config.toml";
+pub const KEYS: &str = "public-key.pem";
+pub const SFT: &str = "sft.jsonl";
+/// A resume cannot make all their lines again, so they travel with each checkpoint.
+pub const JOURNALS: [&str; 2] = ["metrics.jsonl", "eval.jsonl"];
+pub const START: &str = "start-checkpoint";
+
+pub const TRAJECTORIES: Series = Series { folder: "trajectories", suffix: ".jsonl" };
+pub const MANIFESTS: Series = Series { folder: "manifests", suffix: ".json" };
+pub const SEALS: Series = Series { folder: "seals", suffix: ".json" };
+pub const CHECKPOINTS: Series = Series { folder: "checkpoints", suffix: "" };
+/// Only in the bucket.
+pub const INVENTORIES: Series = Series { folder: "inventories", suffix: ".json" };
+
+/// A folder with at most one entry per step.
+#[derive(Clone, Copy)]
+pub struct Series {
+    pub folder: &'static str,
+    suffix: &'static str,
+}
+
+impl Series {
+    pub fn name(self, step: u64) -> String {
+        format!("{}/step-{step:06}{}", self.folder, self.suffix)
+    }
+
+    pub fn step_of(self, entry: &str) -> Option<u64> {
+        let digits = entry.strip_prefix("step-")?.strip_suffix(self.suffix)?;
+        digits.parse().ok().filter(|&step| step > 0 && format!("{step:06}") == digits)
+    }
+
+    pub fn exists(self, run: &Path, step: u64) -> bool {
+        run.join(self.name(step)).exists()
+    }
+
+    pub fn steps(self, run: &Path) -> impl Iterator<Item = u64> {
+        let entries = fs::read_dir(run.join(self.folder)).into_iter().flatten().flatten();
+        entries.filter_map(move |entry| self.step_of(entry.file_name().to_str()?))
+    }
+}
+
+/// The signed statement that commits a step, where the opening is step 0.
+pub fn statement(step: u64) -> String {
+    if step == 0 { OPENING.to_owned() } else { MANIFESTS.name(step) }
+}
+
+/// The config that a step brings in, if it does. The folder's `config.toml` may be a later one than the bucket is at.
+pub fn config_set_by(run: &Path, step: u64) -> Result<Option<String>> {
+    let path = run.join(statement(step));
+    let read = || -> std::result::Result<Value, Box<dyn std::error::Error>> {
+        let envelope: Value = serde_json::from_slice(&fs::read(&path)?)?;
+        Ok(serde_json::from_slice(&BASE64_STANDARD.decode(envelope["payload"].as_str().unwrap_or_default())?)?)
+    };
+    Ok(read().map_err(Trouble::io(&path))?["predicate"]["config_text"].as_str().map(str::to_owned))
+}
+
+/// The lock that the trainer holds while it writes.
+pub struct Lock(File);
+
+impl Lock {
+    pub fn take(run: &Path) -> Result<Self> {
+        let path = run.join(".lock");
+        let file = File::options().append(true).create(true).open(&path).map_err(Trouble::io(&path))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Self(file)),
+            Err(TryLockError::WouldBlock) => {
+                Err(Trouble::io(run)("locked by another process; wait for it, or stop it"))
+            }
+            Err(TryLockError::Error(cause)) => Err(Trouble::io(&path)(cause)),
+        }
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        _ = self.0.unlock();
+    }
+}

@@ -1,0 +1,272 @@
+//! Sends what the bucket lacks, in an order that leaves it a valid, shorter run after every request.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use rlvr_ledger::Digest;
+
+use super::bucket::Bucket;
+use super::inventory::{self, Opened};
+use super::layout::*;
+use super::survey::{Held, Standing, diverged};
+use super::{Result, Trouble};
+
+pub struct Push {
+    pub bucket: Bucket,
+    run: PathBuf,
+    keep: usize,
+    /// What the bucket is known to hold, if it has ever answered.
+    held: Held,
+    surveyed: bool,
+    /// `held` can be built on. After a failure it cannot, since a request may have worked though its answer was lost.
+    current: bool,
+    /// The folder's last step, and the last up to which the bucket has every one.
+    last: u64,
+    sent: u64,
+    /// The digest of the bucket's list of keys.
+    keys: Option<Digest>,
+    /// Checkpoints that the trainer found damaged, each with the time that tells it from the one made in its place.
+    unsound: BTreeMap<u64, Option<SystemTime>>,
+    may_delete: bool,
+}
+
+impl Push {
+    pub fn new(bucket: Bucket, run: &Path, keep: usize, held: Option<Held>) -> Self {
+        Self {
+            bucket,
+            run: run.to_owned(),
+            keep,
+            surveyed: held.is_some(),
+            held: held.unwrap_or_default(),
+            current: false,
+            last: 0,
+            sent: 0,
+            keys: None,
+            unsound: BTreeMap::new(),
+            may_delete: true,
+        }
+    }
+
+    /// The trainer took up the checkpoint of `step`, so it passed over any newer one.
+    pub fn restored_at(mut self, step: u64) -> Self {
+        let newer = CHECKPOINTS.steps(&self.run).filter(|&other| other > step);
+        self.unsound = newer.map(|other| (other, self.made_at(other))).collect();
+        self
+    }
+
+    fn made_at(&self, step: u64) -> Option<SystemTime> {
+        fs::metadata(self.run.join(CHECKPOINTS.name(step))).and_then(|found| found.modified()).ok()
+    }
+
+    /// Sends every committed step, then at most one checkpoint, and says whether it did send one.
+    /// With nothing new in the folder it makes no request.
+    pub fn pass(&mut self) -> Result<bool> {
+        if !std::mem::take(&mut self.current) {
+            self.survey()?;
+        }
+        // Opened first: while the steps go up, it may be pruned and those that replace it be ahead of them.
+        self.find_last();
+        let checkpoint = match self.wanted_checkpoints().first() {
+            Some(&step) => Some((step, Opened::open(&self.run, &CHECKPOINTS.name(step))?)),
+            None => None,
+        };
+        while self.sent < self.last {
+            self.send_step(self.sent + 1)?;
+            self.sent += 1;
+        }
+        let found = checkpoint.is_some();
+        if let Some((step, Some(opened))) = checkpoint {
+            self.check_untaken(self.sent + 1)?;
+            JOURNALS.iter().try_for_each(|name| self.send_if_there(name))?;
+            opened.upload(&self.bucket)?;
+            self.held.checkpoints.insert(step);
+            self.prune()?;
+        }
+        self.current = true;
+        Ok(found)
+    }
+
+    /// Sends everything, once the trainer has let go of the folder. Only then does `sft.jsonl` stand still.
+    pub fn finish(&mut self, sealed: bool) -> Result<()> {
+        let _lock = Lock::take(&self.run)?;
+        self.current = false;
+        while self.pass()? {}
+        let (step, seal) = (self.last, SEALS.name(self.last));
+        if self.held.seals.contains(&step) {
+            return self.prune();
+        }
+        self.check_untaken(step + 1)?;
+        self.send_keys()?;
+        JOURNALS.iter().chain([&SFT]).try_for_each(|name| self.send_if_there(name))?;
+        if sealed {
+            // Another build or CPU may have made this checkpoint again, and the seal is for those bytes.
+            let folder = CHECKPOINTS.name(step);
+            let opened =
+                Opened::open(&self.run, &folder)?.ok_or_else(|| Trouble::io(&self.run.join(&folder))("missing"))?;
+            if !opened.matches(&self.bucket)? {
+                self.held.checkpoints.remove(&step);
+                inventory::delete(&self.bucket, &folder)?;
+                opened.upload(&self.bucket)?;
+                self.held.checkpoints.insert(step);
+            }
+            self.create(&seal)?;
+            self.held.seals.insert(step);
+        }
+        self.prune()
+    }
+
+    /// In words, for someone who must decide whether the machine can go.
+    pub fn missing(&mut self) -> String {
+        self.find_last();
+        let mut parts = Vec::new();
+        match (1..=self.last).find(|&step| !self.held.has_step(step)) {
+            Some(first) if first == self.last => parts.push(format!("step {first}")),
+            Some(first) => parts.push(format!("steps {first} to {}", self.last)),
+            None => {}
+        }
+        parts.extend((self.run.join(START).exists() && !self.held.start).then(|| START.to_owned()));
+        parts.extend(self.wanted_checkpoints().iter().rev().map(|&step| CHECKPOINTS.name(step)));
+        if !self.held.seals.contains(&self.last) {
+            parts.extend(SEALS.exists(&self.run, self.last).then(|| SEALS.name(self.last)));
+            parts.push(format!("the latest metrics and {SFT}"));
+        }
+        match parts.join(", ") {
+            parts if parts.is_empty() => "nothing that is known, but the last check failed".to_owned(),
+            parts if self.surveyed => parts,
+            parts => format!("as far as is known, {parts}"),
+        }
+    }
+
+    fn find_last(&mut self) {
+        while MANIFESTS.exists(&self.run, self.last + 1) {
+            self.last += 1;
+        }
+    }
+
+    /// Learns what the bucket holds, claims it if it is vacant, and sends what comes before the first step.
+    fn survey(&mut self) -> Result<()> {
+        let held = Held::survey(&self.bucket)?;
+        self.find_last();
+        if held.standing(&self.bucket, &self.run, self.last)? == Standing::Behind {
+            return Err(Trouble::Conflict("holds a copy of this run that another process has taken further".into()));
+        }
+        (self.held, self.surveyed, self.sent) = (held, true, 0);
+        if self.held.opening.is_none() && !self.bucket.create(OPENING, &self.run.join(OPENING))? {
+            return Err(Trouble::Conflict("holds another run".into()));
+        }
+        self.keys = self.bucket.digest(KEYS)?;
+        self.send_config(self.held.last_step())?;
+        if !self.held.start
+            && let Some(opened) = Opened::open(&self.run, START)?
+        {
+            opened.upload(&self.bucket)?;
+            self.held.start = true;
+        }
+        Ok(())
+    }
+
+    fn send_step(&mut self, step: u64) -> Result<()> {
+        let is_new = step > self.held.last_step();
+        if is_new {
+            self.check_untaken(step)?;
+            self.send_keys()?;
+        }
+        let trajectory = TRAJECTORIES.name(step);
+        if !self.held.trajectories.contains(&step) {
+            self.create(&trajectory)?;
+        } else if is_new {
+            // A writer that was lost before its manifest left this one, and it is no part of the run.
+            self.send_if_there(&trajectory)?;
+        }
+        self.held.trajectories.insert(step);
+        if !self.held.seals.contains(&(step - 1)) && SEALS.exists(&self.run, step - 1) {
+            self.create(&SEALS.name(step - 1))?;
+            self.held.seals.insert(step - 1);
+        }
+        if !self.held.manifests.contains(&step) {
+            self.create(&MANIFESTS.name(step))?;
+            self.held.manifests.insert(step);
+        }
+        if is_new { self.send_config(step) } else { Ok(()) }
+    }
+
+    /// Comes before anything is overwritten, and is the only guard on a server that ignores conditional writes.
+    fn check_untaken(&self, step: u64) -> Result<()> {
+        let name = MANIFESTS.name(step);
+        if !self.bucket.has(&name)? {
+            return Ok(());
+        }
+        match Digest::of_file(&self.run.join(&name)) {
+            // A request that had timed out has arrived after all.
+            Ok(ours) if self.bucket.digest(&name)? == Some(ours) => Ok(()),
+            _ => Err(diverged(&name)),
+        }
+    }
+
+    fn create(&self, name: &str) -> Result<()> {
+        if self.bucket.create(name, &self.run.join(name))? { Ok(()) } else { Err(diverged(name)) }
+    }
+
+    fn send_if_there(&self, name: &str) -> Result<()> {
+        let path = self.run.join(name);
+        match File::open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            file => self.bucket.put(name, &file.map_err(Trouble::io(&path))?).map(drop),
+        }
+    }
+
+    fn send_keys(&mut self) -> Result<()> {
+        let path = self.run.join(KEYS);
+        let pem = fs::read(&path).map_err(Trouble::io(&path))?;
+        if self.keys != Some(Digest::of(&pem)) {
+            self.bucket.put_bytes(KEYS, &pem)?;
+            self.keys = Some(Digest::of(&pem));
+        }
+        Ok(())
+    }
+
+    fn send_config(&self, step: u64) -> Result<()> {
+        match config_set_by(&self.run, step)? {
+            Some(text) if self.bucket.digest(CONFIG)? != Some(Digest::of(&text)) => {
+                self.bucket.put_bytes(CONFIG, text.as_bytes())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Newest first, and none that the bucket would prune at once.
+    fn wanted_checkpoints(&self) -> Vec<u64> {
+        let is_sound = |step: &u64| *step <= self.last && self.unsound.get(step) != Some(&self.made_at(*step));
+        let all: BTreeSet<u64> =
+            CHECKPOINTS.steps(&self.run).filter(is_sound).chain(self.held.checkpoints.clone()).collect();
+        all.into_iter().rev().take(self.keep).filter(|step| !self.held.checkpoints.contains(step)).collect()
+    }
+
+    /// Deletes checkpoints beyond the newest `keep` whole ones, and what broken uploads left of older ones.
+    fn prune(&mut self) -> Result<()> {
+        let Some(&newest) = self.held.checkpoints.last().filter(|_| self.may_delete) else { return Ok(()) };
+        let kept: BTreeSet<u64> = self.held.checkpoints.iter().rev().take(self.keep).copied().collect();
+        let files = self.bucket.list(CHECKPOINTS.folder)?;
+        let mut steps = self.held.checkpoints.clone();
+        steps.extend(files.iter().filter_map(|file| CHECKPOINTS.step_of(file.split_once('/')?.0)));
+        for &step in steps.range(..newest).filter(|step| !kept.contains(step)) {
+            match inventory::delete(&self.bucket, &CHECKPOINTS.name(step)) {
+                // Keys that may only add are a sound choice for a backup.
+                Err(Trouble::Denied(cause)) => {
+                    tracing::warn!(
+                        "old checkpoints stay at {}, because they cannot be deleted: {cause}",
+                        self.bucket.url
+                    );
+                    self.may_delete = false;
+                    break;
+                }
+                deleted => deleted?,
+            }
+            self.held.checkpoints.remove(&step);
+        }
+        Ok(())
+    }
+}
