@@ -51,11 +51,16 @@ fn mirrored(options: &str) -> (Project, S3) {
     (project, s3)
 }
 
-/// Verifies a plain copy of the bucket, and holds each inventory against it. Returns the steps, and whether sealed.
+/// Verifies a copy of the bucket, less checkpoints without an inventory, and holds each inventory against it.
+/// Returns the steps, and whether sealed.
 #[track_caller]
 fn verify(objects: &Objects) -> (u64, bool) {
     let copy = tempfile::tempdir().unwrap();
     for (name, bytes) in objects {
+        let step = name.strip_prefix("checkpoints/").and_then(|name| name.split('/').next());
+        if step.is_some_and(|step| !objects.contains_key(&format!("inventories/{step}.json"))) {
+            continue;
+        }
         fs::create_dir_all(copy.path().join(name).parent().unwrap()).unwrap();
         fs::write(copy.path().join(name), bytes).unwrap();
         let Some(folder) = name.strip_prefix("inventories/").and_then(|name| name.strip_suffix(".json")) else {
@@ -67,6 +72,8 @@ fn verify(objects: &Objects) -> (u64, bool) {
         }
     }
     let report = rlvr_ledger::verify(copy.path(), &[]).unwrap();
+    let metrics = objects.get("metrics.jsonl").map_or(0, |bytes| bytes.iter().filter(|&&byte| byte == b'\n').count());
+    assert!(metrics as u64 <= report.steps);
     (report.steps, report.sealed)
 }
 
@@ -282,8 +289,8 @@ fn what_is_fetched_is_verified() {
         (flipped("trajectories/step-000002.jsonl"), 1, "trajectories/step-000002.jsonl"),
         (flipped("manifests/step-000003.json"), 1, "manifests/step-000003.json"),
         (vec![("manifests/step-000002.json".to_owned(), None)], 1, "manifests/step-000002.json: missing"),
-        ([flipped(weights), inventory(swapped, 1)].concat(), 1, "not the file that the seal signs"),
-        // A checkpoint that cannot be had is made again from the steps.
+        // A checkpoint that cannot be had is made again from the steps, and replaces the bucket's.
+        ([flipped(weights), inventory(swapped, 1)].concat(), 0, "passing over the bucket's checkpoint of step 6"),
         (flipped(weights), 0, "not the file that was uploaded"),
         (listing("../../../../escaped"), 0, "not a path inside"),
         (listing("/escaped"), 0, "not a path inside"),
@@ -292,10 +299,10 @@ fn what_is_fetched_is_verified() {
     for (changes, status, expected) in cases {
         let mut objects = sound.clone();
         changes.iter().for_each(|(key, bytes)| mock::apply(&mut objects, key, bytes));
-        let fresh = Project::new();
-        train(&fresh, &S3::holding(objects), "--resume").expect(status, &[expected]);
+        let (fresh, s3) = (Project::new(), S3::holding(objects));
+        train(&fresh, &s3, "--resume").expect(status, &[expected]);
         match status {
-            0 => assert_eq!(fresh.outcome("run"), unbroken),
+            0 => assert_eq!((fresh.outcome("run"), verify(&s3.objects())), (unbroken.clone(), (6, true))),
             _ => assert!(fs::read_dir(fresh.path("run")).unwrap().all(|entry| entry.unwrap().file_name() == ".lock")),
         }
     }

@@ -137,7 +137,7 @@ impl Bucket {
         self.put_from(name, file, file.metadata().map_err(Trouble::io(Path::new(name)))?.len())
     }
 
-    fn put_from(&self, name: &str, mut source: impl Read, size: u64) -> Result<Digest> {
+    pub fn put_from(&self, name: &str, mut source: impl Read, size: u64) -> Result<Digest> {
         let (key, mut hasher) = (self.key(name)?, Hasher::new());
         let mut read = |length: u64| -> Result<Vec<u8>> {
             let mut part = vec![0; length as usize];

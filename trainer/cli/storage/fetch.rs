@@ -18,6 +18,8 @@ const STAGE: &str = ".download";
 const SOURCE: &str = ".source";
 /// Where a folder goes that a fetched one replaces.
 const TRASH: &str = ".replaced";
+/// Millions of steps. A resume makes the metrics past this again from the manifests.
+const MAX_JOURNAL_BYTES: u64 = 2 << 30;
 
 pub fn is_unfinished(out: &Path) -> bool {
     out.join(STAGE).exists()
@@ -32,8 +34,9 @@ pub fn abandon(out: &Path) -> Result<()> {
     remove(&out.join(STAGE))
 }
 
-/// `local` is the run in `out`, whose history is the start of the bucket's.
-pub fn fetch(bucket: &Bucket, held: &Held, out: &Path, local: Option<&Run>) -> Result<()> {
+/// `local` is the run in `out`, whose history is the start of the bucket's. Returns the step of the checkpoint that
+/// was taken.
+pub fn fetch(bucket: &Bucket, held: &Held, out: &Path, local: Option<&Run>) -> Result<Option<u64>> {
     fs::create_dir_all(out).map_err(Trouble::io(out))?;
     let _lock = Lock::take(out)?;
     let had = local.map_or(0, Run::last_step);
@@ -46,13 +49,13 @@ pub fn fetch(bucket: &Bucket, held: &Held, out: &Path, local: Option<&Run>) -> R
         remove(&stage)?;
         fs::create_dir(&stage).and_then(|()| fs::write(stage.join(SOURCE), source)).map_err(Trouble::io(&stage))?;
     }
-    match assemble(bucket, held, out, had, &stage) {
-        Ok(checkpoint) => install(held, &stage, out, local, checkpoint)?,
+    let checkpoint = match assemble(bucket, held, out, had, &stage) {
         // The next try must not build on these bytes.
         Err(damaged @ Trouble::Damaged(_)) => return remove(&stage).and(Err(damaged)),
-        Err(trouble) => return Err(trouble),
-    }
-    remove(&stage)
+        assembled => assembled?,
+    };
+    install(held, &stage, out, local, checkpoint)?;
+    remove(&stage).map(|()| checkpoint)
 }
 
 /// Makes a verified run of the stage, and returns the step of its checkpoint.
@@ -79,46 +82,55 @@ fn assemble(bucket: &Bucket, held: &Held, out: &Path, had: u64, stage: &Path) ->
             return Err(Trouble::Damaged(format!("{START}: not the checkpoint that the manifests name")));
         }
     }
-    let checkpoint = newest_checkpoint(bucket, held, stage)?;
-    for name in JOURNALS {
-        remove(&stage.join(name))?;
-        if bucket.has(name)? {
-            bucket.download([name.to_owned()], stage)?;
-        }
-    }
+    JOURNALS.iter().try_for_each(|name| fetch_journal(bucket, name, last, stage))?;
 
     // A writer derives the config, the list of keys and the SFT rows from the manifests. This one signs nothing.
     let setup = Setup { config: run.config().to_owned(), key: SigningKey::generate(), sft: Default::default() };
     remove(&stage.join(CONFIG))?;
     drop(RunWriter::resume(run, setup).map_err(unverified)?);
+
+    // The steps after a checkpoint are applied again, so an older one or none costs only time.
+    for &step in held.checkpoints.range(..=last).rev() {
+        let mut others = CHECKPOINTS.steps(stage).filter(|&other| other != step);
+        others.try_for_each(|other| remove(&stage.join(CHECKPOINTS.name(other))))?;
+        let fetched = inventory::download(bucket, &CHECKPOINTS.name(step), stage);
+        let cause = match fetched.and_then(|()| verify(stage, last, Some(step))) {
+            Err(Trouble::Damaged(cause)) => cause,
+            verified => return verified.map(|()| Some(step)),
+        };
+        if ![CHECKPOINTS.folder, INVENTORIES.folder].iter().any(|folder| cause.starts_with(folder)) {
+            return Err(Trouble::Damaged(cause));
+        }
+        tracing::warn!("passing over the bucket's checkpoint of step {step}: {cause}");
+    }
+    remove(&stage.join(CHECKPOINTS.folder))?;
+    verify(stage, last, None).map(|()| None)
+}
+
+/// Leaves out the lines of later steps, which a writer that is still at work may have added.
+fn fetch_journal(bucket: &Bucket, name: &str, last: u64, stage: &Path) -> Result<()> {
+    let path = stage.join(name);
+    let Some(bytes) = bucket.read(name, MAX_JOURNAL_BYTES)? else { return remove(&path) };
+    let step = |line: &[u8]| serde_json::from_slice::<serde_json::Value>(line).ok()?["step"].as_u64();
+    let lines = bytes.split_inclusive(|&byte| byte == b'\n').filter(|line| step(line).is_some_and(|step| step <= last));
+    rlvr_ledger::write_atomic(&path, &lines.collect::<Vec<_>>().concat()).map_err(unverified)
+}
+
+fn verify(stage: &Path, last: u64, checkpoint: Option<u64>) -> Result<()> {
     // Without its checkpoint a seal does not verify. The trainer makes that again, and holds it against the seal.
     let (seal, aside) = (stage.join(SEALS.name(last)), stage.join(".seal"));
     let set_aside = seal.exists() && checkpoint != Some(last);
     if set_aside {
         fs::rename(&seal, &aside).map_err(Trouble::io(&seal))?;
     }
-    let report = rlvr_ledger::verify(stage, &[]).map_err(unverified)?;
+    let report = rlvr_ledger::verify(stage, &[]);
     if set_aside {
         fs::rename(&aside, &seal).map_err(Trouble::io(&seal))?;
     }
+    let report = report.map_err(unverified)?;
     let keys: Vec<String> = report.keys.iter().map(|key| key.fingerprint().to_string()).collect();
     note(format!("fetched and verified {} steps, signed by key {}", report.steps, keys.join(" and ")));
-    Ok(checkpoint)
-}
-
-/// The steps after a checkpoint are applied again, so an older one or none costs only time.
-fn newest_checkpoint(bucket: &Bucket, held: &Held, stage: &Path) -> Result<Option<u64>> {
-    for &step in held.checkpoints.range(..=held.last_step()).rev() {
-        let folder = CHECKPOINTS.name(step);
-        match inventory::download(bucket, &folder, stage) {
-            Err(Trouble::Damaged(cause)) => {
-                tracing::warn!("passing over the bucket's checkpoint of step {step}: {cause}");
-                remove(&stage.join(folder))?;
-            }
-            fetched => return fetched.map(|()| Some(step)),
-        }
-    }
-    Ok(None)
+    Ok(())
 }
 
 fn unverified(error: rlvr_ledger::Error) -> Trouble {
@@ -142,6 +154,8 @@ fn install(held: &Held, stage: &Path, out: &Path, local: Option<&Run>, checkpoin
     names.extend([SFT].into_iter().chain(JOURNALS).map(str::to_owned));
     names.extend(checkpoint.map(|step| CHECKPOINTS.name(step)));
     names.push(SEALS.name(last));
+    // The trainer links it again.
+    remove(&out.join(CHECKPOINTS.folder).join("latest"))?;
 
     for name in names.iter().filter(|name| stage.join(name).exists()) {
         let target = out.join(name);

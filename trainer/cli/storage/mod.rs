@@ -102,10 +102,9 @@ impl Mirror {
             }
             held => Some(held.map_err(|trouble| trouble.refuse(url))?),
         };
-        if let Some(held) = &held {
-            catch_up(&bucket, held, out, run.as_ref(), start).map_err(|trouble| trouble.refuse(url))?;
-        }
-        let push = Push::new(bucket, out, config.kept_checkpoints(), held);
+        let damaged = held.as_ref().map(|held| catch_up(&bucket, held, out, run.as_ref(), start)).transpose();
+        let damaged = damaged.map_err(|trouble| trouble.refuse(url))?.unwrap_or_default();
+        let push = Push::new(bucket, out, config.kept_checkpoints(), held, damaged);
         Ok(Some(Self { url: url.to_owned(), push: Some(push), worker: None }))
     }
 
@@ -139,7 +138,8 @@ impl Mirror {
     }
 }
 
-fn catch_up(bucket: &Bucket, held: &Held, out: &Path, run: Option<&Run>, start: Start) -> Result<()> {
+/// Returns the steps of the bucket's checkpoints that were found damaged.
+fn catch_up(bucket: &Bucket, held: &Held, out: &Path, run: Option<&Run>, start: Start) -> Result<Vec<u64>> {
     let behind = match (run, held.opening) {
         (_, None) => false,
         (None, Some(_)) if start.resume => true,
@@ -155,8 +155,11 @@ fn catch_up(bucket: &Bucket, held: &Held, out: &Path, run: Option<&Run>, start: 
         note(format!("{verb} the run at {}, which has {} steps", bucket.url, held.last_step()));
     }
     match (start.dry_run, behind) {
-        (true, _) => Ok(()),
-        (false, true) => fetch::fetch(bucket, held, out, run),
-        (false, false) => fetch::abandon(out),
+        (true, _) => Ok(Vec::new()),
+        (false, true) => {
+            let taken = fetch::fetch(bucket, held, out, run)?;
+            Ok(held.checkpoints.iter().copied().filter(|&step| Some(step) > taken).collect())
+        }
+        (false, false) => fetch::abandon(out).map(|()| Vec::new()),
     }
 }

@@ -30,11 +30,13 @@ pub struct Push {
     keys: Option<Digest>,
     /// Checkpoints that the trainer found damaged, each with the time that tells it from the one made in its place.
     unsound: BTreeMap<u64, Option<SystemTime>>,
+    /// Those of the bucket that a fetch found damaged, until they are replaced.
+    damaged: Vec<u64>,
     may_delete: bool,
 }
 
 impl Push {
-    pub fn new(bucket: Bucket, run: &Path, keep: usize, held: Option<Held>) -> Self {
+    pub fn new(bucket: Bucket, run: &Path, keep: usize, held: Option<Held>, damaged: Vec<u64>) -> Self {
         Self {
             bucket,
             run: run.to_owned(),
@@ -46,6 +48,7 @@ impl Push {
             sent: 0,
             keys: None,
             unsound: BTreeMap::new(),
+            damaged,
             may_delete: true,
         }
     }
@@ -73,6 +76,9 @@ impl Push {
             Some(&step) => Some((step, Opened::open(&self.run, &CHECKPOINTS.name(step))?)),
             None => None,
         };
+        // Measured before the steps are counted, so that no line goes up ahead of its step.
+        let journals = JOURNALS.iter().map(|name| self.open_if_there(name)).collect::<Result<Vec<_>>>()?;
+        self.find_last();
         while self.sent < self.last {
             self.send_step(self.sent + 1)?;
             self.sent += 1;
@@ -80,8 +86,9 @@ impl Push {
         let found = checkpoint.is_some();
         if let Some((step, Some(opened))) = checkpoint {
             self.check_untaken(self.sent + 1)?;
-            JOURNALS.iter().try_for_each(|name| self.send_if_there(name))?;
+            JOURNALS.into_iter().zip(journals).try_for_each(|(name, found)| self.send(name, found))?;
             opened.upload(&self.bucket)?;
+            self.damaged.retain(|&other| other != step);
             self.held.checkpoints.insert(step);
             self.prune()?;
         }
@@ -154,6 +161,7 @@ impl Push {
             return Err(Trouble::Conflict("holds a copy of this run that another process has taken further".into()));
         }
         (self.held, self.surveyed, self.sent) = (held, true, 0);
+        self.held.checkpoints.retain(|step| !self.damaged.contains(step));
         if self.held.opening.is_none() && !self.bucket.create(OPENING, &self.run.join(OPENING))? {
             return Err(Trouble::Conflict("holds another run".into()));
         }
@@ -210,12 +218,21 @@ impl Push {
         if self.bucket.create(name, &self.run.join(name))? { Ok(()) } else { Err(diverged(name)) }
     }
 
-    fn send_if_there(&self, name: &str) -> Result<()> {
+    /// A file, and its length now.
+    fn open_if_there(&self, name: &str) -> Result<Option<(File, u64)>> {
         let path = self.run.join(name);
-        match File::open(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            file => self.bucket.put(name, &file.map_err(Trouble::io(&path))?).map(drop),
+        match File::open(&path).and_then(|file| file.metadata().map(|found| (file, found.len()))) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            found => found.map(Some).map_err(Trouble::io(&path)),
         }
+    }
+
+    fn send(&self, name: &str, found: Option<(File, u64)>) -> Result<()> {
+        found.map_or(Ok(()), |(file, size)| self.bucket.put_from(name, file, size).map(drop))
+    }
+
+    fn send_if_there(&self, name: &str) -> Result<()> {
+        self.send(name, self.open_if_there(name)?)
     }
 
     fn send_keys(&mut self) -> Result<()> {
