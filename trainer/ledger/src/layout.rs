@@ -10,6 +10,8 @@ pub(crate) const OPENING: &str = "run.json";
 pub(crate) const CONFIG: &str = "config.toml";
 pub(crate) const PUBLIC_KEYS: &str = "public-key.pem";
 pub(crate) const SFT: &str = "sft.jsonl";
+pub(crate) const LATEST: &str = "checkpoints/latest";
+pub(crate) const START: &str = "start-checkpoint";
 pub(crate) const LOCK: &str = ".lock";
 
 pub(crate) const TRAJECTORIES: Series = Series { folder: "trajectories", suffix: ".jsonl" };

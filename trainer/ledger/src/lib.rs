@@ -2,6 +2,7 @@
 //!
 //! `docs/format.md` specifies every byte that this crate writes.
 
+mod checkpoints;
 mod digest;
 mod envelope;
 mod episode;
@@ -29,7 +30,7 @@ pub use layout::checkpoint_dir;
 pub use manifest::{Manifest, Provenance};
 pub use query::*;
 pub use run::Run;
-pub use sft::SftFilter;
+pub use sft::{Selector as SftSelector, SftFilter};
 pub use verify::{Report, verify};
 pub use writer::{RunWriter, Setup};
 

@@ -40,6 +40,8 @@ pub struct Manifest {
     pub previous: Digest,
     /// The previous step's seal, where this step extends a sealed run.
     pub previous_seal: Option<Digest>,
+    /// Each file of the previous step's checkpoint, where that step has one and no seal.
+    pub previous_checkpoint: Option<BTreeMap<String, Digest>>,
     pub config: Digest,
     /// The config's text, in the step that changes it.
     pub config_text: Option<String>,

@@ -9,12 +9,13 @@ use crate::trajectory::{self, Proofs};
 use crate::{Digest, Episode, Error, Manifest, PublicKey, Result, envelope};
 
 /// A read-only view of a run. It takes no lock and changes nothing, so the run may be live.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Run {
     dir: PathBuf,
     id: String,
     /// The digest of `run.json`, then of each step's manifest.
     chain: Vec<Digest>,
+    first_config: String,
     config: String,
     /// The config that the last step replaced, which `config.toml` still holds after an ill-timed kill.
     pub(crate) replaced_config: Option<String>,
@@ -24,7 +25,7 @@ pub struct Run {
 }
 
 /// The seal of the last step.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Sealed {
     file: Digest,
     pub checkpoint: BTreeMap<String, Digest>,
@@ -96,6 +97,11 @@ impl Run {
         &self.config
     }
 
+    /// The signed text of the config that the run was opened with. A manifest's `config_text` replaces it.
+    pub fn first_config(&self) -> &str {
+        &self.first_config
+    }
+
     pub fn manifest(&self, step: u64) -> Result<Manifest> {
         if step == 0 || step > self.last_step() {
             let (dir, last) = (self.dir.display(), self.last_step());
@@ -125,6 +131,7 @@ impl Run {
             dir: dir.to_owned(),
             id: opening.run_id,
             chain: vec![digest],
+            first_config: opening.config_text.clone(),
             config: opening.config_text,
             replaced_config: None,
             signers: vec![(opening.public_key, OPENING.into())],

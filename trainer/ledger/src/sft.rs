@@ -39,7 +39,7 @@ fn finite<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Opt
 }
 
 /// A filter, with its memory of the rows so far.
-pub(crate) struct Selector {
+pub struct Selector {
     filter: SftFilter,
     conversations: HashSet<Digest>,
     rows_per_task: HashMap<(String, String), u64>,
@@ -66,7 +66,7 @@ impl Selector {
         selected
     }
 
-    pub fn remember(&mut self, episode: &Episode) {
+    pub(crate) fn remember(&mut self, episode: &Episode) {
         if !self.filter.keep_duplicates {
             self.conversations.insert(conversation(episode));
         }

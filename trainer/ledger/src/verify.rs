@@ -5,10 +5,10 @@ use std::path::Path;
 use rayon::prelude::*;
 
 use crate::key::MAX_PEM_BYTES;
-use crate::layout::{CHECKPOINTS, CONFIG, MANIFESTS, OPENING, PUBLIC_KEYS, SEALS, TRAJECTORIES};
+use crate::layout::{CONFIG, MANIFESTS, OPENING, PUBLIC_KEYS, SEALS, TRAJECTORIES};
 use crate::run::Listing;
 use crate::trajectory::{self, Proofs};
-use crate::{Digest, Error, Manifest, PublicKey, Result, Run, checkpoint_dir, files, sft};
+use crate::{Digest, Error, Manifest, PublicKey, Result, Run, checkpoints, files, sft};
 
 /// Steps are checked in parallel, in batches that close at either bound, so memory does not grow with the run.
 const BATCH_BYTES: u64 = 8 << 20;
@@ -33,16 +33,22 @@ pub struct Report {
     pub keys: Vec<PublicKey>,
     /// A trajectory file that has no manifest yet. It is not part of the run, and a resume drops it.
     pub uncommitted: Option<String>,
+    /// Checkpoints that nothing signs, such as the newest of an unfinished run.
+    pub unsigned_checkpoints: Vec<String>,
+    /// The digest of the last seal or manifest, which stands for the whole run.
+    pub head: Digest,
+    /// The run as it was checked, however a live one has grown since.
+    pub run: Run,
 }
 
-/// Checks a run's signatures, chain, episodes, config, SFT rows, seals and final checkpoint. Every signature must be
+/// Checks a run's signatures, chain, episodes, config, SFT rows, seals and checkpoints. Every signature must be
 /// by one of `pinned`, or, if that is empty, by a key in the run's `public-key.pem`.
 ///
 /// The first bad place comes back as [`Error::Fault`], and a folder without a run as [`Error::Input`].
 pub fn verify(dir: &Path, pinned: &[PublicKey]) -> Result<Report> {
     // What follows a commit is looked at before the manifests are listed, so that a live run verifies.
     let mut rows = sft::Checker::open(dir)?;
-    let checkpoints = CHECKPOINTS.steps(dir)?;
+    let mut checkpoints = checkpoints::Checker::open(dir)?;
     let listing = Listing::of(dir)?;
     let mut run = Run::begin(dir, &listing)?.ok_or_else(|| not_a_run(dir))?;
     let listed = listed_keys(&run, &listing)?;
@@ -52,7 +58,8 @@ pub fn verify(dir: &Path, pinned: &[PublicKey]) -> Result<Report> {
     while run.last_step() < listing.last_manifest {
         let mut batch = Vec::new();
         // A fault in the chain waits until the steps before it are checked, so that the earliest is named.
-        let chain = read_batch(&mut run, &listing, &mut batch, |run| check_signers(run, pinned, &listed));
+        let chain =
+            read_batch(&mut run, &listing, &mut batch, &mut checkpoints, |run| check_signers(run, pinned, &listed));
         for step in batch.par_iter().map(|manifest| check_step(dir, manifest)).collect::<Vec<_>>() {
             let step = step?;
             episodes += step.episodes;
@@ -63,8 +70,8 @@ pub fn verify(dir: &Path, pinned: &[PublicKey]) -> Result<Report> {
     }
 
     listing.check_end()?;
-    if let Some(&step) = checkpoints.iter().find(|&&step| step > run.last_step()) {
-        return Err(listing.cut_off(&CHECKPOINTS.name(step)));
+    if let Some(witness) = checkpoints.later_than(run.last_step()) {
+        return Err(listing.cut_off(&witness));
     }
     for series in [TRAJECTORIES, MANIFESTS, SEALS] {
         if let Some(stray) = series.strays(dir)?.first() {
@@ -74,7 +81,8 @@ pub fn verify(dir: &Path, pinned: &[PublicKey]) -> Result<Report> {
     let uncommitted = check_uncommitted(&run, &listing, &listed)?;
     check_config(&run)?;
     let sft_rows = rows.finish(run.is_sealed())?;
-    check_checkpoint(&run)?;
+    let unsigned_checkpoints = checkpoints.finish(&run)?;
+    let (manifest, seal) = run.head();
     Ok(Report {
         run_id: run.id().into(),
         steps: run.last_step(),
@@ -85,6 +93,9 @@ pub fn verify(dir: &Path, pinned: &[PublicKey]) -> Result<Report> {
         pinned: !pinned.is_empty(),
         keys: run.keys(),
         uncommitted,
+        unsigned_checkpoints,
+        head: seal.unwrap_or(manifest),
+        run,
     })
 }
 
@@ -124,6 +135,7 @@ fn read_batch(
     run: &mut Run,
     listing: &Listing,
     batch: &mut Vec<Manifest>,
+    checkpoints: &mut checkpoints::Checker,
     check_signers: impl Fn(&Run) -> Result<()>,
 ) -> Result<()> {
     let mut bytes = 0u64;
@@ -131,10 +143,12 @@ fn read_batch(
         let manifest = run.advance()?;
         check_signers(run)?;
         bytes = bytes.saturating_add(manifest.trajectory_bytes);
+        checkpoints.note_manifest(&manifest);
         batch.push(manifest);
         if listing.seals.binary_search(&run.last_step()).is_ok() {
             run.take_seal()?;
             check_signers(run)?;
+            checkpoints.note_seal(run);
         }
     }
     Ok(())
@@ -181,24 +195,4 @@ fn check_config(run: &Run) -> Result<()> {
         None if run.last_step() == 0 => Ok(()),
         None => Err(Error::fault(CONFIG, "missing")),
     }
-}
-
-/// Only the last seal's checkpoint is checked: the earlier ones may have been pruned.
-pub(crate) fn check_checkpoint(run: &Run) -> Result<()> {
-    let Some(seal) = &run.seal else { return Ok(()) };
-    let (name, dir) = (CHECKPOINTS.name(run.last_step()), checkpoint_dir(run.dir(), run.last_step()));
-    if !dir.is_dir() {
-        return Err(Error::fault(name, "the sealed checkpoint is missing"));
-    }
-    let found = Digest::of_each_file(&dir)?;
-    for file in seal.checkpoint.keys().chain(found.keys()) {
-        let cause = match (seal.checkpoint.get(file), found.get(file)) {
-            (sealed, found) if sealed == found => continue,
-            (None, _) => "added after the seal",
-            (_, None) => "missing",
-            _ => "not the file that the seal signs",
-        };
-        return Err(Error::fault(format!("{name}/{file}"), cause));
-    }
-    Ok(())
 }

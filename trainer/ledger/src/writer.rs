@@ -135,6 +135,8 @@ impl RunWriter {
 
         self.interrupted = true;
         let (previous, previous_seal) = self.run.head();
+        // Most steps have no checkpoint. One that cannot be read stays unsigned, which is no reason to stop training.
+        let saved = || Digest::of_each_file(&checkpoint_dir(self.run.dir(), step - 1)).ok();
         let manifest = Manifest {
             version: VERSION,
             run_id: self.run.id().into(),
@@ -143,6 +145,7 @@ impl RunWriter {
             public_key: self.key.public(),
             previous,
             previous_seal,
+            previous_checkpoint: previous_seal.is_none().then(saved).flatten(),
             config: Digest::of(&self.config),
             config_text: (self.config != self.run.config()).then(|| self.config.clone()),
             provenance,
@@ -174,7 +177,7 @@ impl RunWriter {
         }
         self.publish_config()?;
         if self.run.is_sealed() {
-            return crate::verify::check_checkpoint(&self.run);
+            return crate::checkpoints::check_final(&self.run);
         }
         let seal = Seal {
             version: VERSION,

@@ -2,10 +2,11 @@
 
 use std::sync::LazyLock;
 
+use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
-use rlvr_ledger::{Error, Report, SigningKey, verify};
+use rlvr_ledger::{Episode, Error, Report, SigningKey, verify};
 
 use crate::sample::*;
 
@@ -22,6 +23,7 @@ const S2: &str = "seals/step-000002.json";
 const S4: &str = "seals/step-000004.json";
 const SFT: &str = "sft.jsonl";
 const WEIGHTS: &str = "checkpoints/step-000004/weights";
+const MOMENTS: &str = "checkpoints/step-000004/state/moments";
 const FORGED: &str = r#"{"version":1,"messages":[],"episode_id":"s1-g0-r0"}"#;
 
 #[derive(Clone, Copy, Debug)]
@@ -36,6 +38,11 @@ enum Edit<'a> {
     DropLine(&'a str, usize),
     RepeatLine(&'a str, usize),
     SwapLines(&'a str, usize, usize),
+    Insert(&'a str, usize, u8),
+    /// Changes the turns of the file's two-turn episode to those at these indices.
+    Turns(&'a str, &'a [usize]),
+    /// Gives steps 1, 2 and so on the files of these steps.
+    Steps(&'a [usize]),
 }
 use Edit::*;
 
@@ -63,6 +70,23 @@ fn edited(edits: &[Edit]) -> Files {
             DropLine(name, at) => edit_lines(files.get_mut(name).unwrap(), |lines| _ = lines.remove(at)),
             RepeatLine(name, at) => edit_lines(files.get_mut(name).unwrap(), |lines| lines.insert(at, lines[at])),
             SwapLines(name, a, b) => edit_lines(files.get_mut(name).unwrap(), |lines| lines.swap(a, b)),
+            Insert(name, at, byte) => files.get_mut(name).unwrap().insert(at, byte),
+            Turns(name, order) => {
+                let mut lines: Vec<String> = str::from_utf8(&files[name]).unwrap().lines().map(String::from).collect();
+                let mut episode: Episode = serde_json::from_str(&lines[2]).unwrap();
+                episode.turns = order.iter().map(|&at| episode.turns[at].clone()).collect();
+                lines[2] = serde_json::to_string(&episode).unwrap();
+                files.insert(name.into(), (lines.join("\n") + "\n").into());
+            }
+            Steps(order) => {
+                files.retain(|name, _| !name.starts_with("manifests") && !name.starts_with("trajectories"));
+                for (to, from) in (1..).zip(order) {
+                    for pattern in ["manifests/step-00000N.json", "trajectories/step-00000N.jsonl"] {
+                        let name = |step: &usize| pattern.replace('N', &step.to_string());
+                        files.insert(name(&to), RUN[&name(from)].clone());
+                    }
+                }
+            }
         }
     }
     files
@@ -101,7 +125,13 @@ fn faults_are_named() {
         (&[Copy("checkpoints/step-000002/weights", WEIGHTS)], "step-000004/weights: not the file that the seal signs"),
         (&[Append("checkpoints/step-000004/extra", "")], "step-000004/extra: added after the seal"),
         (&[Remove(WEIGHTS)], "step-000004/weights: missing"),
-        (&[Remove("checkpoints")], "checkpoints/step-000004: the sealed checkpoint is missing"),
+        (&[Remove("checkpoints")], "checkpoints/step-000004: the checkpoint that the seal signs is missing"),
+        (&[Copy(WEIGHTS, "checkpoints/step-000002/weights")], "step-000002/weights: not the file that the seal signs"),
+        (
+            &[Copy(S2, "checkpoints/latest/weights"), Copy(MOMENTS, "checkpoints/latest/state/moments")],
+            "latest/weights",
+        ),
+        (&[Append("start-checkpoint/weights", "")], "start-checkpoint: not the checkpoint"),
         (&[Replace("config.toml", "4", "2")], "config.toml: not the config"),
         (&[Remove(S4), Replace("config.toml", "4", "2")], "config.toml: not the config"),
         (&[Remove("config.toml")], "config.toml: missing"),
@@ -125,6 +155,8 @@ fn what_is_no_fault() {
         (&[], 4, true, 8),
         (&[Remove("checkpoints/step-000002"), Remove(".lock")], 4, true, 8),
         (&[Append("notes.txt", "mine"), Append("trajectories/._step-000001.jsonl", "")], 4, true, 8),
+        (&[Append("index.sqlite", "x"), Append("index.sqlite-wal", "")], 4, true, 8),
+        (&[Copy(WEIGHTS, "checkpoints/latest/weights"), Copy(MOMENTS, "checkpoints/latest/state/moments")], 4, true, 8),
         (&[Remove(S4), Append(SFT, "{\"mess")], 4, false, 8),
         (&[Remove(S4), Truncate(SFT, 10)], 4, false, 0),
         (&[Remove(S4), Append("trajectories/step-000005.jsonl", "{\"vers")], 4, false, 8),
@@ -146,6 +178,16 @@ fn a_fork_of_the_same_run_is_found() {
     check_error(verify(write_files(&files).path(), &[]), false, "step-000002.json: the chain is broken");
 }
 
+#[cfg(unix)]
+#[test]
+fn the_latest_link_must_lead_to_the_sealed_checkpoint() {
+    for (target, expected) in [("step-000002", "latest/weights: not the file"), ("step-000005", "a link to step 5")] {
+        let dir = write_files(&RUN);
+        std::os::unix::fs::symlink(target, dir.path().join("checkpoints/latest")).unwrap();
+        check_error(verify(dir.path(), &[]), false, expected);
+    }
+}
+
 #[test]
 fn what_is_not_a_run_is_bad_input() {
     let dir = write_files(&Files::from([("config.toml".into(), Vec::new())]));
@@ -164,8 +206,8 @@ proptest! {
     })]
 
     #[test]
-    fn any_change_is_a_fault_in_the_changed_file(file: Index, kind in 0..8, a: Index, b: Index, bits in 1..=u8::MAX) {
-        let unsigned = [".lock", "public-key.pem", "checkpoints/step-000002"];
+    fn any_change_is_a_fault_in_the_changed_file(file: Index, kind in 0..10, a: Index, b: Index, bits in 1..=u8::MAX) {
+        let unsigned = [".lock", "public-key.pem"];
         let names: Vec<&String> = RUN.keys().filter(|name| !unsigned.iter().any(|u| name.starts_with(u))).collect();
         let name = file.get(&names).as_str();
         let (bytes, lines) = (RUN[name].len(), RUN[name].split_inclusive(|&byte| byte == b'\n').count());
@@ -174,14 +216,36 @@ proptest! {
             1 => DropLine(name, a.index(lines)),
             2 => RepeatLine(name, a.index(lines)),
             3 if a.index(lines) != b.index(lines) => SwapLines(name, a.index(lines), b.index(lines)),
-            4 if a.get(&names).as_str() != name => Copy(a.get(&names).as_str(), name),
+            4 if RUN[*a.get(&names)] != RUN[name] => Copy(a.get(&names).as_str(), name),
             // Without its last seal a run is unfinished, which is no fault.
             5 if name != S4 => Remove(name),
+            6 => Insert(name, a.index(bytes + 1), bits),
+            // Two openings are equally good, so there it is the first manifest that does not belong.
+            7 if name != "run.json" && TWIN[name] != RUN[name] => Transplant(name),
             _ => Flip(name, a.index(bytes), bits),
         };
         match check(&[edit]) {
             Err(Error::Fault { place, cause }) => prop_assert!(place.starts_with(name), "{edit:?}: {place}: {cause}"),
             other => prop_assert!(false, "{edit:?}: {other:?}"),
+        }
+    }
+
+    #[test]
+    fn any_other_order_of_steps_fails_at_its_first_wrong_place(kept in 0..=4usize, rest in vec(1..=4usize, 0..4)) {
+        let order: Vec<usize> = (1..=kept).chain(rest).collect();
+        prop_assume!(order != [1, 2, 3, 4]);
+        let first = (1..).zip(order.iter().chain([&0])).find(|&(place, &step)| place != step).unwrap().0;
+        check_error(check(&[Steps(&order)]), false, &format!("manifests/step-{first:06}.json: "));
+    }
+
+    #[test]
+    fn of_several_changed_episodes_the_earliest_is_named(changes in btree_map(1..=4, vec(0..2usize, 0..4), 1..4)) {
+        let changes: Vec<_> = changes.iter().map(|(step, order)| (format!("trajectories/step-{step:06}.jsonl"), order)).collect();
+        let first = changes.iter().find(|(_, order)| **order != [0, 1]);
+        let edits: Vec<Edit> = changes.iter().map(|(name, order)| Turns(name, order)).collect();
+        match first {
+            Some((name, _)) => check_error(check(&edits), false, &format!("{name}, line 3: ")),
+            None => prop_assert!(check(&edits).is_ok()),
         }
     }
 }
