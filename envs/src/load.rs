@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rlvr_verifiers::{Sandbox, SandboxConfig};
+use rlvr_verifiers::{Sandbox, SandboxConfig, Verdict};
 use serde_json::Value;
 
 use crate::columns::{self, ID};
 use crate::config::{EnvConfig, RewardKind, Table};
-use crate::environment::{Environment, Split, Task};
+use crate::environment::{Environment, Part, Split, Task};
 use crate::error::Error;
 use crate::files::{self, Row, sha256};
 use crate::rewards::Rewards;
@@ -22,13 +22,19 @@ pub struct Context<'a> {
     sandbox_config: SandboxConfig,
     private: Vec<PathBuf>,
     hub: &'a dyn Hub,
+    pub(crate) skipped: Vec<String>,
     sandbox: OnceCell<Result<Arc<Sandbox>, Error>>,
 }
 
 impl<'a> Context<'a> {
     /// `private` lists what no sandboxed program may read: every environment's task files, the run folder and keys.
     pub fn new(sandbox: SandboxConfig, private: Vec<PathBuf>, hub: &'a dyn Hub) -> Self {
-        Self { sandbox_config: sandbox, private, hub, sandbox: OnceCell::new() }
+        Self { sandbox_config: sandbox, private, hub, skipped: Vec::new(), sandbox: OnceCell::new() }
+    }
+
+    /// Rewards of these names are not started or read, and find every attempt ungradable.
+    pub fn skipping(self, rewards: &[String]) -> Self {
+        Self { skipped: rewards.to_vec(), ..self }
     }
 
     /// Whether an environment loaded so far runs programs.
@@ -72,6 +78,13 @@ pub struct Loaded {
     /// `reward.NAME` for each Python file. None depends on a path.
     pub digests: BTreeMap<String, String>,
     pub(crate) inner: Arc<SingleTurn>,
+}
+
+impl Loaded {
+    /// The verdict that a score's parts add up to.
+    pub fn total(&self, parts: &[Part]) -> Verdict {
+        self.inner.rewards.total(parts)
+    }
 }
 
 /// Reads or generates the tasks, and starts the rewards.

@@ -25,6 +25,14 @@ struct Entry {
     verifier: Box<dyn Verifier>,
 }
 
+struct Skipped;
+
+impl Verifier for Skipped {
+    fn verify(&self, _: Subject<'_>, attempts: &[Attempt]) -> Vec<Verdict> {
+        vec![Verdict::ungradable("the reward was skipped"); attempts.len()]
+    }
+}
+
 impl Rewards {
     pub fn new(config: &EnvConfig, context: &Context<'_>) -> Result<Self, Error> {
         let table = &config.0;
@@ -32,6 +40,7 @@ impl Rewards {
         for reward in &table.reward {
             let place = format!("reward `{}`", reward.name());
             let verifier: Box<dyn Verifier> = match reward.method().map_err(|(key, cause)| Error::at(key, cause))? {
+                _ if context.skipped.iter().any(|name| name == reward.name()) => Box::new(Skipped),
                 Method::Correct => table.kind.domain().verifier(table, context)?,
                 Method::Format(verifier) => Box::new(verifier),
                 Method::Length(verifier) => Box::new(verifier),
@@ -75,7 +84,7 @@ impl Rewards {
         attempts.iter().map(|_| next()).collect()
     }
 
-    fn total(&self, parts: &[Part]) -> Verdict {
+    pub fn total(&self, parts: &[Part]) -> Verdict {
         let (mut total, mut solved, mut why) = (0.0, false, "no reward checks the task");
         for (index, part) in parts.iter().enumerate() {
             let is_check = self.check == Some(index);

@@ -126,6 +126,11 @@ impl EnvConfig {
         self.0.max_turns.unwrap_or_default()
     }
 
+    /// Each reward's name, and whether it runs a program that the config chooses, outside the sandbox.
+    pub fn rewards(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.0.reward.iter().map(|reward| (reward.name(), reward.kind.runs_own_code()))
+    }
+
     /// Visits every local path with its dotted key. Generators, Hub addresses and bare program names are no paths.
     pub fn for_each_path(&mut self, mut visit: impl FnMut(&str, &mut PathBuf)) {
         for (key, source) in [("tasks", &mut self.0.tasks), ("eval_tasks", &mut self.0.eval_tasks)] {

@@ -35,6 +35,14 @@ impl RewardKind {
         }
     }
 
+    /// Whether the config chooses a program that then runs with the user's rights. An audit runs none unasked.
+    pub fn runs_own_code(self) -> bool {
+        match self {
+            Self::Correct | Self::Format | Self::Length => false,
+            Self::Python => true,
+        }
+    }
+
     pub fn summary(self) -> &'static str {
         match self {
             Self::Correct => "the environment's own check; the default",

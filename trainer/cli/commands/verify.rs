@@ -2,40 +2,170 @@
 
 use std::path::PathBuf;
 
-use clap::Args;
-use rlvr_grpo::Result;
-use rlvr_ledger::PublicKey;
+use clap::{ArgGroup, Args};
+use indicatif::ProgressBar;
+use rlvr_grpo::{Audit, Audited, Error, Replayed, Result, Retrained};
+use rlvr_ledger::{PublicKey, Report};
+use serde_json::{Value, json};
 
-use crate::output::print;
+use crate::hub::Hub;
+use crate::output::{BARS, note, plain, print};
 
-/// Check a run's signatures, its chain of manifests, and its final checkpoint
+/// Check a run's signatures, and if asked its rewards and its weights
 #[derive(Args)]
-#[command(after_help = "Example:\n  rlvr verify runs/quickstart --key lab-key.pub.pem")]
+#[command(
+    group(ArgGroup::new("deeper").multiple(true)),
+    after_help = "Examples:\n  rlvr verify runs/quickstart --key lab-key.pub.pem\n  \
+                  rlvr verify their-run --replay --retrain --set env.0.tasks=my-copy.jsonl"
+)]
 pub struct Verify {
-    /// A run folder
+    /// A run folder, or an export
+    #[arg(value_name = "RUN_OR_EXPORT")]
     run: PathBuf,
     /// Accept only signatures by the public keys in this file; may be repeated
     #[arg(long, value_name = "PEM")]
     key: Vec<PathBuf>,
+    /// Also feed each environment the recorded actions, and compare tasks, observations and rewards
+    #[arg(long, group = "deeper")]
+    replay: bool,
+    /// Also apply every step to the base model, and compare tokens, log-probs and checkpoints
+    #[arg(long, group = "deeper")]
+    retrain: bool,
+    /// Say where an input is on this machine, as in model.name=DIR or env.0.tasks=FILE; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", requires = "deeper")]
+    set: Vec<String>,
+    /// Run the Python rewards and interpreters that the run names, with all of your rights
+    #[arg(long, requires = "replay")]
+    trust_code: bool,
+    /// Take a reward that cannot be replayed, such as a judge, as recorded; may be repeated
+    #[arg(long, value_name = "NAME", requires = "replay")]
+    skip_reward: Vec<String>,
+    /// How far log-probs and weights may be off [default: 0 on the run's own build and kind of CPU, else 0.01]
+    #[arg(long, requires = "retrain", value_parser = tolerance)]
+    tolerance: Option<f64>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+fn tolerance(text: &str) -> std::result::Result<f64, &'static str> {
+    text.parse().ok().filter(|number| (0.0..=1.0).contains(number)).ok_or("give a number from 0 to 1")
 }
 
 impl Verify {
     pub fn run(self) -> Result<()> {
         let pinned: Vec<Vec<PublicKey>> =
             self.key.iter().map(|file| PublicKey::load_all(file)).collect::<rlvr_ledger::Result<_>>()?;
+        if rlvr_ledger::is_export(&self.run) {
+            return self.export(&pinned.concat());
+        }
         let report = rlvr_ledger::verify(&self.run, &pinned.concat())?;
-        print(format!("ok: {} steps, {} episodes, {} SFT rows", report.steps, report.episodes, report.sft_rows))?;
-        print(if report.sealed {
-            "sealed: the run is complete, and its final checkpoint matches"
-        } else {
-            "unfinished: the last step has no seal, so the run is live, was stopped, or had its end cut off"
-        })?;
-        let trust = if report.pinned {
-            "pinned with --key"
-        } else {
-            "the run's own copy; pin it with --key to know who signed"
-        };
-        report.keys.iter().try_for_each(|key| print(format!("key {}: {trust}", key.fingerprint())))?;
-        report.uncommitted.map_or(Ok(()), |file| print(format!("{file} is not committed, so it was not checked")))
+        let audited = (self.replay || self.retrain).then(|| self.audit(&report)).transpose()?;
+        if self.json {
+            return print(as_json(&report, audited.as_ref()));
+        }
+        let mut lines = signatures(&report).into_iter().chain(audited.iter().flat_map(|it| deeper(it, report.steps)));
+        lines.try_for_each(|line| print(plain(&line)))
     }
+
+    fn export(&self, pinned: &[PublicKey]) -> Result<()> {
+        if self.replay || self.retrain {
+            let shown = self.run.display();
+            return Err(Error::Input(format!(
+                "{shown} is an export; --replay and --retrain need the run that it came from"
+            )));
+        }
+        let key = match pinned {
+            [] | [_] => pinned.first(),
+            // An export has one signer, and any of the pinned keys will do.
+            [first, ..] => {
+                let signer = rlvr_ledger::verify_export(&self.run, None)?.key;
+                Some(pinned.iter().find(|&&key| key == signer).unwrap_or(first))
+            }
+        };
+        let report = rlvr_ledger::verify_export(&self.run, key)?;
+        print(if self.json { json!(report).to_string() } else { plain(&report.to_string()) })
+    }
+
+    fn audit(&self, report: &Report) -> Result<Audited> {
+        let audit = Audit {
+            replay: self.replay,
+            retrain: self.retrain,
+            set: self.set.clone(),
+            trust_code: self.trust_code,
+            skip_rewards: self.skip_reward.clone(),
+            tolerance: self.tolerance,
+        };
+        note("the signatures hold");
+        let bar = BARS.add(ProgressBar::new(report.steps));
+        let audited = audit.run(&report.run, &Hub::default(), &mut |step| {
+            bar.set_position(step);
+            if self.retrain && BARS.is_hidden() {
+                note(format!("step {step}/{} matches", report.steps));
+            }
+        });
+        bar.finish_and_clear();
+        audited
+    }
+}
+
+fn as_json(report: &Report, audited: Option<&Audited>) -> Value {
+    json!({
+        "run_id": report.run_id,
+        "steps": report.steps,
+        "episodes": report.episodes,
+        "sft_rows": report.sft_rows,
+        "sealed": report.sealed,
+        "head": report.head,
+        "pinned": report.pinned,
+        "keys": report.keys.iter().map(PublicKey::fingerprint).collect::<Vec<_>>(),
+        "uncommitted": report.uncommitted,
+        "unsigned_checkpoints": report.unsigned_checkpoints,
+        "audit": audited,
+    })
+}
+
+fn signatures(report: &Report) -> Vec<String> {
+    let end = if report.sealed {
+        "sealed: the run is complete, and its final checkpoint matches"
+    } else {
+        "unfinished: the last step has no seal, so the run is live, was stopped, or had its end cut off"
+    };
+    let trust =
+        if report.pinned { "pinned with --key" } else { "the run's own copy; pin it with --key to know who signed" };
+    let mut lines = vec![
+        format!("ok: {} steps, {} episodes, {} SFT rows", report.steps, report.episodes, report.sft_rows),
+        end.to_owned(),
+        format!("head {}", report.head),
+    ];
+    lines.extend(report.keys.iter().map(|key| format!("key {}: {trust}", key.fingerprint())));
+    lines.extend(report.uncommitted.iter().map(|file| format!("{file} is not committed, so it was not checked")));
+    lines
+        .extend(report.unsigned_checkpoints.iter().map(|dir| format!("{dir} is not signed; only --retrain checks it")));
+    lines
+}
+
+fn deeper(audited: &Audited, steps: u64) -> Vec<String> {
+    let mut lines = vec![format!("base model: {}", audited.model.display())];
+    lines.extend(audited.from_checkpoint.map(|digest| format!("started from checkpoint {digest}, taken as given")));
+    if let Some(Replayed { episodes, ungradable, not_replayable, .. }) = &audited.replay {
+        lines.push(format!("replayed: {episodes} episodes match in tasks, observations and rewards"));
+        lines.extend((*ungradable > 0).then(|| format!("{ungradable} of them are ungradable, as recorded")));
+        lines.extend(not_replayable.iter().map(|name| format!("not replayable: `{name}` was taken as recorded")));
+    }
+    if let Some(retrained) = &audited.retrain {
+        let Retrained { tokens, checkpoints, tolerance, log_prob_gap, weight_gap, near_draws, .. } = retrained;
+        let what = format!("retrained: {tokens} sampled tokens and every kept checkpoint match");
+        lines.push(match retrained.bit_for_bit {
+            true => format!("{what} bit for bit"),
+            false => format!(
+                "{what} within {tolerance}: log-probs to {log_prob_gap:.1e}, weights to {weight_gap:.1e} of the update, \
+                 and {near_draws} tokens only near their draw"
+            ),
+        });
+        if checkpoints.last() != Some(&steps) {
+            lines.push(format!("step {steps} has no checkpoint, so its update was compared with nothing"));
+        }
+    }
+    lines
 }

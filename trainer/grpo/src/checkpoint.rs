@@ -16,7 +16,7 @@ use crate::update::{Learner, weights_digest};
 use crate::{Config, Error, Result};
 
 const VERSION: u32 = 1;
-const STATE: &str = "rlvr_state.json";
+pub(crate) const STATE: &str = "rlvr_state.json";
 const OPTIMISER: &str = "optimizer.safetensors";
 /// Where a folder is while it is being written or deleted.
 const PARTIAL: &str = ".partial";

@@ -44,7 +44,7 @@ pub(crate) struct Job {
     pub inputs: BTreeMap<String, Digest>,
 }
 
-fn context<'a>(config: &Config, hub: &'a dyn Hub, more: Option<&Path>) -> Context<'a> {
+pub(crate) fn context<'a>(config: &Config, hub: &'a dyn Hub, more: Option<&Path>) -> Context<'a> {
     let mut private: Vec<PathBuf> = config.key_path().ok().into_iter().chain(more.map(Path::to_owned)).collect();
     config.clone().for_each_path(|key, path| {
         if key == "out" || key.ends_with("tasks") {

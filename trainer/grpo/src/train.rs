@@ -46,19 +46,19 @@ pub struct Finished {
 
 /// The `trainer` value of a manifest: what a resume needs besides the episodes.
 #[derive(Serialize, Deserialize)]
-struct Note {
+pub(crate) struct Note {
     /// Each environment's position after this step.
     cursor: Vec<Position>,
     /// `steps` at the time, on which the schedule depends.
-    steps: u64,
-    micro_batch: usize,
+    pub steps: u64,
+    pub micro_batch: usize,
     sampled: Sampled,
     /// A step commits before its update, so its metrics are signed by the step after it.
     previous_metrics: Option<Metrics>,
 }
 
 impl Note {
-    fn of(manifest: &Manifest) -> Result<Self> {
+    pub fn of(manifest: &Manifest) -> Result<Self> {
         Self::deserialize(&manifest.provenance.trainer).map_err(|error| {
             Error::Failed(format!("the manifest of step {} cannot be resumed from: {error}", manifest.step))
         })

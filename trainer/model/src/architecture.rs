@@ -8,7 +8,7 @@ use crate::rope::Rope;
 
 #[derive(Clone, Debug)]
 pub struct Architecture {
-    pub(crate) vocab: usize,
+    pub vocab: usize,
     pub(crate) hidden: usize,
     pub(crate) intermediate: usize,
     pub(crate) layers: usize,

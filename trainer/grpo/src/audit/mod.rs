@@ -1,1 +1,136 @@
-//! audit
+//! The two deeper checks of a run whose signatures hold: its rewards again, and its weights again.
+//!
+//! The run is a stranger's. Nothing is written into it, and each episode is shown to be one that the trainer could
+//! have written before the model reads it.
+
+mod draws;
+mod episode;
+mod replay;
+mod retrain;
+mod setup;
+#[cfg(test)]
+mod tests;
+
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use rlvr_ledger::{Digest, Episode, Manifest, Run, SftSelector};
+use serde::Serialize;
+
+pub use self::replay::Replayed;
+use self::replay::Replayer;
+pub use self::retrain::Retrained;
+use self::retrain::Retrainer;
+use self::setup::Configs;
+use crate::advantage::advantages;
+use crate::job::Job;
+use crate::{Config, Error, Hub, Result};
+
+/// What to check, and what the auditor supplies or allows.
+#[derive(Clone, Debug, Default)]
+pub struct Audit {
+    pub replay: bool,
+    pub retrain: bool,
+    /// `KEY=VALUE` for this machine's paths and settings.
+    pub set: Vec<String>,
+    /// Lets the run's config choose programs that run outside the sandbox.
+    pub trust_code: bool,
+    /// Rewards that cannot be replayed, such as a judge. Their verdicts are taken as recorded.
+    pub skip_rewards: Vec<String>,
+    /// By default 0 where this build and CPU made the run, and otherwise [`Audit::TOLERANCE`].
+    pub tolerance: Option<f64>,
+}
+
+/// What an audit without a fault found.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Audited {
+    /// The folder that the base model was read from.
+    pub model: PathBuf,
+    /// The checkpoint that the run started from, whose own training is not part of it.
+    pub from_checkpoint: Option<Digest>,
+    pub replay: Option<Replayed>,
+    pub retrain: Option<Retrained>,
+}
+
+impl Audit {
+    /// `docs/verify.md` has the measurements behind this figure.
+    pub const TOLERANCE: f64 = 0.01;
+
+    /// Goes through `run` step by step, so that the first bad place is named. `progress` is told each step that passed.
+    pub fn run(&self, run: &Run, hub: &dyn Hub, progress: &mut (dyn FnMut(u64) + Send)) -> Result<Audited> {
+        if run.last_step() == 0 {
+            return Err(Error::Input(format!("{} has no committed step to replay or retrain", run.dir().display())));
+        }
+        let first = run.manifest(1)?.provenance;
+        let (job, loaded) = self.open(run, &first, hub)?;
+        job.on_threads(|| {
+            let mut configs = Configs::new(run)?;
+            let mut selector = SftSelector::new(job.config.sft.clone());
+            let mut replayer = self.replay.then(|| Replayer::new(&job, &loaded, &self.skip_rewards));
+            let mut retrainer = self.retrain.then(|| Retrainer::new(&job, run, self.tolerance)).transpose()?;
+            for step in 1..=run.last_step() {
+                let (manifest, episodes) = (run.manifest(step)?, run.episodes(step)?);
+                let recorded = configs.advance(&manifest)?;
+                let provenance = &manifest.provenance;
+                if provenance.inputs != first.inputs || provenance.from_checkpoint != first.from_checkpoint {
+                    return Err(manifest_fault(step, "it names other inputs than step 1"));
+                }
+                check_count(&job.config, step, &episodes)?;
+                match &mut replayer {
+                    Some(replayer) => replayer.check(step, &episodes)?,
+                    None => episode::check_alone(&job, step, &episodes)?,
+                }
+                check_derived(&job, &manifest, &episodes, &mut selector)?;
+                retrainer.as_mut().map(|retrainer| retrainer.step(&manifest, &episodes, recorded)).transpose()?;
+                progress(step);
+            }
+            if run.is_sealed() && run.last_step() != job.config.steps {
+                let cause = format!("the run is sealed here, but its config has `steps = {}`", job.config.steps);
+                return Err(manifest_fault(run.last_step(), cause));
+            }
+            Ok(Audited {
+                model: job.folder.path().to_owned(),
+                from_checkpoint: first.from_checkpoint,
+                replay: replayer.map(Replayer::finish).transpose()?,
+                retrain: retrainer.map(Retrainer::finish),
+            })
+        })
+    }
+}
+
+fn manifest_fault(step: u64, cause: impl Display) -> Error {
+    Error::Failed(format!("manifests/step-{step:06}.json: {cause}"))
+}
+
+/// `index` counts the step's episodes from 0.
+fn episode_fault(index: usize, episode: &Episode, cause: impl Display) -> Error {
+    let Episode { step, id, .. } = episode;
+    Error::Failed(format!("trajectories/step-{step:06}.jsonl, line {}: episode {id}: {cause}", index + 1))
+}
+
+fn check_count(config: &Config, step: u64, episodes: &[Episode]) -> Result<()> {
+    let (prompts, size, count) = (config.sampling.prompts, config.sampling.group_size, episodes.len());
+    if count != prompts * size {
+        return Err(manifest_fault(step, format!("it has {count} episodes, but the config has {prompts} x {size}")));
+    }
+    Ok(())
+}
+
+/// What follows from a step's verdicts: its advantages, and its choice of SFT rows.
+fn check_derived(job: &Job, manifest: &Manifest, episodes: &[Episode], selector: &mut SftSelector) -> Result<()> {
+    let rewards: Vec<Option<f64>> = episodes.iter().map(|episode| episode.reward).collect();
+    let advantages = advantages(&rewards, job.config.sampling.group_size, job.config.grpo.scale_rewards);
+    for (index, (episode, advantage)) in episodes.iter().zip(advantages).enumerate() {
+        let cause = match (selector.select(episode), manifest.sft.binary_search(&index).is_ok()) {
+            _ if episode.advantage != advantage => {
+                format!("`advantage` is {}, but the recorded rewards give {advantage}", episode.advantage)
+            }
+            (false, true) => "it is an SFT row, but the config's filter leaves it out".to_owned(),
+            (true, false) => "it is no SFT row, but the config's filter keeps it".to_owned(),
+            _ => continue,
+        };
+        return Err(episode_fault(index, episode, cause));
+    }
+    Ok(())
+}

@@ -35,7 +35,7 @@ fn flatten(key: String, value: &Value, into: &mut BTreeMap<String, String>) {
 
 impl Config {
     /// Every setting that decides a run's results, by dotted key.
-    fn decisive(&self) -> Result<BTreeMap<String, String>> {
+    pub(crate) fn decisive(&self) -> Result<BTreeMap<String, String>> {
         let mut config = self.clone();
         config.for_each_path(|_, path| *path = "/a local file".into());
         let table = config

@@ -1,7 +1,7 @@
 //! Plays groups of episodes. All live rollouts decode in one batch, while environments and verifiers work on
 //! threads of their own. Random numbers are keyed by rollout and position, so no timing can change a token.
 
-mod record;
+pub(crate) mod record;
 #[cfg(test)]
 mod tests;
 
@@ -21,9 +21,9 @@ use crate::tasks::Assignment;
 use crate::{Error, Result};
 
 /// Tell the random streams apart.
-const TRAIN: u64 = u64::from_le_bytes(*b"training");
+pub(crate) const TRAIN: u64 = u64::from_le_bytes(*b"training");
 const EVAL: u64 = u64::from_le_bytes(*b"evaluate");
-const RESET: u64 = u64::from_le_bytes(*b"resetenv");
+pub(crate) const RESET: u64 = u64::from_le_bytes(*b"resetenv");
 
 /// So many waiting prompts are searched for an opening that they share with those that start.
 const FORESIGHT: usize = 32;

@@ -14,7 +14,7 @@ pub(crate) struct Limits {
     pub context: usize,
 }
 
-pub(super) struct Record {
+pub(crate) struct Record {
     episode: Episode,
     segment: Segment,
     limits: Limits,

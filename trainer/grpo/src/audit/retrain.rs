@@ -1,0 +1,165 @@
+//! `--retrain`: every update again from the starting weights, held against the recorded digests and checkpoints.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
+use candle_core::{DType, Tensor};
+use rlvr_ledger::{Digest, Episode, Manifest, Provenance, Run, checkpoint_dir};
+use rlvr_model::{Kernels, Saved};
+use serde::Serialize;
+
+use super::draws::Draws;
+use super::{Audit, manifest_fault};
+use crate::checkpoint::{Checkpoints, STATE};
+use crate::job::Job;
+use crate::train::Note;
+use crate::update::{Learner, Lesson, weights_digest};
+use crate::{Config, Error, Memory, Result};
+
+/// What retraining without a fault found.
+#[derive(Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Retrained {
+    pub tokens: u64,
+    /// The steps whose checkpoints were arrived at. The others have been pruned, or were never saved.
+    pub checkpoints: Vec<u64>,
+    /// No token, log-prob, digest of weights or checkpoint file differed at all.
+    pub bit_for_bit: bool,
+    /// What was allowed, and the largest differences that were found.
+    pub tolerance: f64,
+    pub log_prob_gap: f64,
+    /// The L2 distance from a checkpoint's weights, as a share of how far training had moved them.
+    pub weight_gap: f64,
+    /// Tokens that were not drawn again, but lie within the tolerance of the draw.
+    pub near_draws: u64,
+}
+
+pub(super) struct Retrainer<'a> {
+    job: &'a Job,
+    run: &'a Run,
+    learner: Learner,
+    memory: Memory,
+    /// The trainable weights before step 1.
+    start: Vec<Tensor>,
+    chosen_tolerance: Option<f64>,
+    found: Retrained,
+}
+
+/// Whether this process computes the bits that the step's own did. The portable ops round by the shape of the batch.
+fn repeats_exactly(config: &Config, recorded: &Provenance) -> bool {
+    let build = format!("rlvr {} {}-{}", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH, std::env::consts::OS);
+    let kernels = config.model.kernels;
+    kernels == Kernels::Tuned && recorded.build == build && recorded.device == format!("cpu {}", kernels.describe())
+}
+
+impl<'a> Retrainer<'a> {
+    pub fn new(job: &'a Job, run: &'a Run, chosen_tolerance: Option<f64>) -> Result<Self> {
+        let lora = job.config.lora();
+        let settings = job.settings(lora.as_ref(), true);
+        let memory = job.memory(settings, true)?;
+        let learner = Learner::new(&job.config, job.load_model(settings)?);
+        let start = learner.model.trainable().map(|(_, weight)| weight.clone()).collect();
+        let found = Retrained { bit_for_bit: true, tolerance: chosen_tolerance.unwrap_or(0.0), ..Retrained::default() };
+        Ok(Self { job, run, learner, memory, start, chosen_tolerance, found })
+    }
+
+    /// `recorded` is the config that the step was made with.
+    pub fn step(&mut self, manifest: &Manifest, episodes: &[Episode], recorded: &Config) -> Result<()> {
+        let (config, step, memory) = (&self.job.config, manifest.step, self.memory);
+        let Note { steps, micro_batch, .. } = Note::of(manifest)?;
+        if steps != recorded.steps {
+            return Err(manifest_fault(step, format!("its schedule is for {steps} steps, unlike its config")));
+        }
+        // Once one step was rounded differently, so are all the weights after it.
+        if self.chosen_tolerance.is_none() && !repeats_exactly(config, &manifest.provenance) {
+            self.found.tolerance = Audit::TOLERANCE;
+        }
+        let tolerance = self.found.tolerance;
+        if manifest.provenance.weights != weights_digest(&self.learner.model)? {
+            self.found.bit_for_bit = false;
+            if tolerance == 0.0 {
+                let source = if step == 1 { "the starting model" } else { "the steps before it" };
+                return Err(manifest_fault(
+                    step,
+                    format!("its weights are not those of {source} (the tolerance is 0)"),
+                ));
+            }
+        }
+        let agreement = Draws { model: &self.learner.model, config, memory, micro_batch, tolerance }.check(episodes)?;
+        self.found.tokens += agreement.tokens;
+        self.found.near_draws += agreement.near_draws;
+        self.found.log_prob_gap = self.found.log_prob_gap.max(agreement.log_prob_gap);
+
+        let lesson = Lesson { episodes, step, steps, micro_batch, allowance: memory.activations, activations: None };
+        self.learner.learn(config, lesson)?;
+
+        let dir = checkpoint_dir(self.run.dir(), step);
+        let is_final = self.run.is_sealed() && step == self.run.last_step();
+        if is_final || dir.exists() {
+            match self.check_checkpoint(step, &dir, recorded) {
+                Ok(()) => self.found.checkpoints.push(step),
+                // A live run may prune a checkpoint while it is being read.
+                Err(_) if !is_final && !dir.exists() => {}
+                Err(error) => return Err(Error::Failed(format!("checkpoints/step-{step:06}: {error}"))),
+            }
+        }
+        Ok(())
+    }
+
+    /// Saves the checkpoint again and compares every file, since a forged tokenizer would do as well as forged weights.
+    fn check_checkpoint(&mut self, step: u64, theirs: &Path, recorded: &Config) -> Result<()> {
+        let scratch = tempfile::tempdir().map_err(Error::io(&std::env::temp_dir()))?;
+        let elsewhere = Config { out: Some(scratch.path().to_owned()), ..self.job.config.clone() };
+        Checkpoints(&elsewhere).stage(step, &self.learner, self.job, recorded)?.publish()?;
+        let (ours, tolerance) = (Checkpoints(&elsewhere).dir(step), self.found.tolerance);
+
+        let mut rounded = false;
+        for name in file_names(&ours)?.union(&file_names(theirs)?) {
+            let [our, their] = [&ours, theirs].map(|dir| dir.join(name));
+            if !our.is_file() || !their.is_file() {
+                return Err(Error::Failed(format!("only one of it and the retrained checkpoint has a file {name:?}")));
+            }
+            if Digest::of_file(&our)? != Digest::of_file(&their)? {
+                rounded = true;
+                if tolerance == 0.0 || !(name.ends_with(".safetensors") || name == STATE) {
+                    let cause = format!("its {name} is not what retraining arrives at (the tolerance is {tolerance})");
+                    return Err(Error::Failed(cause));
+                }
+            }
+        }
+        if rounded {
+            let gap = self.weight_gap(theirs)?;
+            if gap.is_nan() || gap > tolerance {
+                return Err(Error::Failed(format!(
+                    "its weights are off the retrained ones by {gap:.1e} of the update (the tolerance is {tolerance})"
+                )));
+            }
+            (self.found.bit_for_bit, self.found.weight_gap) = (false, self.found.weight_gap.max(gap));
+        }
+        Ok(())
+    }
+
+    /// Relative to the update and not to the weights, of which a whole run may change less than a thousandth.
+    fn weight_gap(&self, checkpoint: &Path) -> Result<f64> {
+        let mut theirs = self.learner.model.clone();
+        theirs.restore(&Saved::open(checkpoint)?)?;
+        let squared = |a: &Tensor, b: &Tensor| (a - b)?.to_dtype(DType::F64)?.sqr()?.sum_all()?.to_scalar::<f64>();
+        let (mut gap, mut update) = (0.0, 0.0);
+        for (((_, our), (_, their)), start) in self.learner.model.trainable().zip(theirs.trainable()).zip(&self.start) {
+            gap += squared(our, their)?;
+            update += squared(our, start)?;
+        }
+        Ok(if gap == 0.0 { 0.0 } else { (gap / update).sqrt() })
+    }
+
+    pub fn finish(self) -> Retrained {
+        let Retrained { bit_for_bit, near_draws, log_prob_gap, .. } = self.found;
+        Retrained { bit_for_bit: bit_for_bit && near_draws == 0 && log_prob_gap == 0.0, ..self.found }
+    }
+}
+
+fn file_names(dir: &Path) -> Result<BTreeSet<String>> {
+    let name = |entry: std::io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
+    fs::read_dir(dir).and_then(|entries| entries.map(name).collect()).map_err(Error::io(dir))
+}

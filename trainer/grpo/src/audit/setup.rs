@@ -1,0 +1,184 @@
+//! From a stranger's signed config to a job on this machine: what of it takes effect, and whether the files match.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use rlvr_envs::{Loaded, SandboxConfig};
+use rlvr_ledger::{Digest, Manifest, Provenance, Run};
+use rlvr_model::{Folder, Saved};
+
+use super::{Audit, manifest_fault};
+use crate::config::Device;
+use crate::job::{Job, context};
+use crate::start::{START, stored_config};
+use crate::{Config, Error, Hub, Result};
+
+/// What `--set` may change, with `*` for an index. Any other key would make it the audit of another run.
+const SETTABLE: [&str; 15] = [
+    "model.name",
+    "model.revision",
+    "model.device",
+    "model.kernels",
+    "from",
+    "env.*.tasks",
+    "env.*.eval_tasks",
+    "env.*.reward.*.function",
+    "env.*.reward.*.interpreter",
+    "threads",
+    "memory.budget",
+    "sandbox.mode",
+    "sandbox.python",
+    "sandbox.timeout",
+    "sandbox.workers",
+];
+
+fn parse(run: &Run, text: &str, sets: &[String]) -> Result<Config> {
+    Config::parse(&run.dir().join("config.toml"), text, sets)
+}
+
+fn key_of(set: &str) -> &str {
+    set.split('=').next().unwrap_or_default().trim()
+}
+
+impl Audit {
+    /// The job has environments only for a replay, and its weights are fetched only for retraining.
+    pub(super) fn open(&self, run: &Run, signed: &Provenance, hub: &dyn Hub) -> Result<(Job, Vec<Loaded>)> {
+        let config = self.config(run, signed)?;
+        if let Some(start) = &config.from {
+            let found = Digest::of_dir(start).map_err(|error| elsewhere(Error::Input(error.to_string()), "from"))?;
+            require_same("from", &found, signed.from_checkpoint.as_ref())?;
+        }
+        let loaded = if self.replay { self.load_envs(&config, hub)? } else { Vec::new() };
+        let mut job =
+            Job::open(&config, &loaded, config.from.as_deref(), hub).map_err(|error| elsewhere(error, "model.name"))?;
+        if job.start.as_ref().and_then(Saved::lora).is_some_and(|lora| Some(lora) != config.lora().as_ref()) {
+            return Err(manifest_fault(1, "the adapter that the run starts from has other settings than its [lora]"));
+        }
+        if self.retrain {
+            job.fetch_weights(hub)?;
+        } else {
+            job.inputs.insert("tokenizer".to_owned(), tokenizer_digest(&job.folder)?);
+        }
+        job.inputs.iter().try_for_each(|(name, found)| require_same(name, found, signed.inputs.get(name)))?;
+        Ok((job, loaded))
+    }
+
+    /// The run's last config, with every setting of the machine taken from the auditor or the defaults.
+    fn config(&self, run: &Run, signed: &Provenance) -> Result<Config> {
+        for set in &self.set {
+            let parts = key_of(set).split('.').map(|part| if part.parse::<usize>().is_ok() { "*" } else { part });
+            if !SETTABLE.contains(&parts.collect::<Vec<_>>().join(".").as_str()) {
+                let keys = SETTABLE.join(", ").replace('*', "N");
+                return Err(Error::Input(format!("--set {set}: an audit keeps the run's settings, but for {keys}")));
+            }
+        }
+        if stored_config(run)?.from.is_some() != signed.from_checkpoint.is_some() {
+            return Err(manifest_fault(1, "it and the config disagree on whether the run starts from a checkpoint"));
+        }
+        let mut config = parse(run, run.config(), &self.set)?;
+        let unset = |key: &str| !self.set.iter().any(|set| key_of(set) == key);
+        config.threads.take_if(|_| unset("threads"));
+        config.memory.budget.take_if(|_| unset("memory.budget"));
+        config.sandbox.workers.take_if(|_| unset("sandbox.workers"));
+        config.sandbox.python.take_if(|_| unset("sandbox.python") && !self.trust_code);
+        if unset("sandbox.mode") {
+            config.sandbox.mode = SandboxConfig::default().mode;
+        }
+        if unset("model.device") {
+            config.model.device = if signed.device.starts_with("cpu") { Device::Cpu } else { Device::Auto };
+        }
+        if unset("from") {
+            config.from = config.from.map(|_| run.dir().join(START));
+        }
+        (config.out, config.signing, config.eval) =
+            (Some(run.dir().to_owned()), Default::default(), Default::default());
+        Ok(config)
+    }
+
+    fn load_envs(&self, config: &Config, hub: &dyn Hub) -> Result<Vec<Loaded>> {
+        let rewards = || config.env.iter().flat_map(|env| env.rewards());
+        if let Some(unknown) = self.skip_rewards.iter().find(|&skipped| rewards().all(|(name, _)| name != skipped)) {
+            let names = rewards().map(|(name, _)| name).collect::<Vec<_>>().join(", ");
+            return Err(Error::Input(format!("--skip-reward {unknown}: the run's rewards are {names}")));
+        }
+        let is_run = |name: &str| !self.skip_rewards.iter().any(|skipped| skipped == name);
+        if let Some((name, _)) = rewards().find(|&(name, own_code)| own_code && is_run(name) && !self.trust_code) {
+            return Err(Error::Input(format!(
+                "the reward `{name}` is the run's own code, which would run with all of your rights; read it and add \
+                 --trust-code, or take its verdicts as recorded with --skip-reward {name}"
+            )));
+        }
+        let context = context(config, hub, None).skipping(&self.skip_rewards);
+        let load = |(index, env): (usize, &rlvr_envs::EnvConfig)| {
+            let mut paths: Vec<(String, PathBuf)> = Vec::new();
+            env.clone().for_each_path(|key, path| paths.push((format!("env.{index}.{key}"), path.clone())));
+            // Reading a pipe or a device might never end.
+            if let Some((key, path)) = paths.iter().find(|(_, path)| path.exists() && !path.is_file()) {
+                return Err(elsewhere(Error::Input(format!("{} is not a regular file", path.display())), key));
+            }
+            rlvr_envs::load(env, &context).map_err(|error| {
+                let absent = paths.iter().filter(|(_, path)| !path.exists()).map(|(key, _)| key.as_str());
+                elsewhere(error.into(), &absent.collect::<Vec<_>>().join("=... --set "))
+            })
+        };
+        config.env.iter().enumerate().map(load).collect()
+    }
+}
+
+/// Adds how to say where `key` is on this machine.
+fn elsewhere(error: Error, key: &str) -> Error {
+    match error {
+        Error::Input(message) if !key.is_empty() => {
+            Error::Input(format!("{message}\nto say where your copy is, add --set {key}=..."))
+        }
+        other => other,
+    }
+}
+
+fn require_same(name: &str, found: &Digest, signed: Option<&Digest>) -> Result<()> {
+    if Some(found) == signed {
+        return Ok(());
+    }
+    let signed = signed.map_or("none".to_owned(), Digest::to_string);
+    Err(Error::Input(format!(
+        "the files of `{name}` are not the ones that the run was made with: their digest is {found}, and the run signed \
+         {signed}; give the path of the same bytes with --set"
+    )))
+}
+
+/// The `tokenizer` input, for a folder whose weights need not be there.
+fn tokenizer_digest(folder: &Folder) -> Result<Digest> {
+    let line = |name| Ok(format!("{}  {name}\n", Digest::of_file(&folder.path().join(name))?));
+    Ok(Digest::of(folder.small_files().filter(|&name| name != Folder::CONFIG).map(line).collect::<Result<String>>()?))
+}
+
+/// The config of each step in turn. One job serves them all, so none may differ by more than a resume allows.
+pub(super) struct Configs<'a> {
+    run: &'a Run,
+    current: Config,
+}
+
+impl<'a> Configs<'a> {
+    pub fn new(run: &'a Run) -> Result<Self> {
+        Ok(Self { run, current: parse(run, run.first_config(), &[])? })
+    }
+
+    pub fn advance(&mut self, manifest: &Manifest) -> Result<&Config> {
+        if let Some(text) = &manifest.config_text {
+            let next = parse(self.run, text, &[])?;
+            let old = Config { steps: self.current.steps.max(next.steps), ..self.current.clone() }.decisive()?;
+            if let Some(key) = first_change(&old, &next.decisive()?) {
+                return Err(manifest_fault(manifest.step, format!("it changes `{key}`, which no resume may")));
+            }
+            self.current = next;
+        }
+        if manifest.step > self.current.steps {
+            return Err(manifest_fault(manifest.step, format!("its config has `steps = {}`", self.current.steps)));
+        }
+        Ok(&self.current)
+    }
+}
+
+fn first_change<'a>(old: &'a BTreeMap<String, String>, new: &'a BTreeMap<String, String>) -> Option<&'a String> {
+    old.keys().chain(new.keys()).find(|&key| old.get(key) != new.get(key))
+}
