@@ -1,4 +1,4 @@
-//! The `tojson` filter of chat templates, which in transformers is Python's `json.dumps` and not Jinja's own.
+//! Values as Python writes them, for chat templates. In transformers `tojson` is `json.dumps`, not Jinja's own filter.
 
 use minijinja::value::Kwargs;
 use serde_json::Value;
@@ -16,7 +16,12 @@ struct Style {
     ensure_ascii: bool,
 }
 
-pub(crate) fn filter(value: &minijinja::Value, options: Kwargs) -> Rendered<String> {
+pub(crate) fn string(value: &minijinja::Value) -> String {
+    let is_float = value.is_number() && !value.is_integer();
+    f64::try_from(value.clone()).ok().filter(|_| is_float).map_or_else(|| value.to_string(), float)
+}
+
+pub(crate) fn to_json(value: &minijinja::Value, options: Kwargs) -> Rendered<String> {
     let indent = options.get::<Option<usize>>("indent")?.map(|indent| indent.min(MAX_INDENT));
     let (comma, colon) = match options.get::<Option<minijinja::Value>>("separators")?.filter(|it| !it.is_none()) {
         Some(pair) => (pair.get_item_by_index(0)?.to_string(), pair.get_item_by_index(1)?.to_string()),

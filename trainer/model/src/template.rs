@@ -111,7 +111,8 @@ fn environment(now: DateTime) -> Rendered<Environment<'static>> {
     jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     jinja.add_function("raise_exception", |message: String| Rendered::<String>::Err(invalid(message)));
     jinja.add_function("strftime_now", move |format: &str| jiff::fmt::strtime::format(format, now).map_err(invalid));
-    jinja.add_filter("tojson", dumps::filter);
+    jinja.add_filter("tojson", dumps::to_json);
+    jinja.add_filter("string", dumps::string);
     // In Python none is not iterable, and whatever has a length and an index is a sequence.
     jinja.add_test("iterable", |value: &minijinja::Value| !value.is_none() && value.try_iter().is_ok());
     jinja.add_test("sequence", |value: &minijinja::Value| {

@@ -122,6 +122,7 @@ fn expressions_render_as_in_python() {
         ("[1e-05, 0.0001, 1.0, 1e16, -2.5e100, 7] | tojson", "[1e-05, 0.0001, 1.0, 1e+16, -2.5e+100, 7]"),
         ("{'a': [], 'b': {'c': {}}} | tojson(indent=1)", "{\n \"a\": [],\n \"b\": {\n  \"c\": {}\n }\n}"),
         ("{'b': 1, 'a': [1, 2]} | tojson(separators=(',', ':'), sort_keys=true)", r#"{"a":[1,2],"b":1}"#),
+        ("[1e-05, 2.0, 3, true, none] | map('string') | join(' ')", "1e-05 2.0 3 True None"),
         ("'é😀' | tojson(ensure_ascii=true)", r#""\u00e9\ud83d\ude00""#),
         ("[none is iterable, 'a' is iterable, 'a' is sequence, 1 is sequence] | tojson", "[false, true, true, false]"),
         ("'a' }}\r\n{{ 'b'", "a\nb"),
