@@ -1,1 +1,75 @@
-//! doctor
+//! `rlvr doctor`, and the choice of a device.
+
+use std::os::unix::fs::PermissionsExt;
+
+use super::*;
+
+/// Runs rlvr where the only programs are these shell scripts.
+fn with_programs(project: &Project, programs: &[(&str, &str)], line: &str) -> Ran {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, script) in programs {
+        fs::write(folder.path().join(name), format!("#!/bin/sh\n{script}\n")).unwrap();
+        fs::set_permissions(folder.path().join(name), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    project.command(line).env("PATH", folder.path()).output().unwrap().into()
+}
+
+#[test]
+fn the_report_covers_the_machine_even_without_python() {
+    let project = Project::new();
+    project.rlvr("doctor").expect(0, &["cpu ", "features ", "tuned-", "memory ", "gpu ", "python    3.", "sandbox "]);
+    with_programs(&project, &[], "doctor").expect(0, &["cannot run `python3`", "sandbox   not usable"]);
+    project.rlvr("doctor --benchmark").expect(2, &["--device"]);
+}
+
+#[test]
+fn the_gpus_ops_and_whole_steps_through_them_agree_with_the_tuned_ones() {
+    let project = Project::new();
+    let parts = ["attention, backward (bf16)", "steps, all weights, SGD (bf16): update", "all 31 checks passed"];
+    let ran = project.rlvr("doctor --device cpu").expect(0, &parts);
+    assert_eq!(ran.stderr, "");
+    assert!(!project.path("config").exists(), "the doctor made a signing key for the user");
+}
+
+#[test]
+fn the_benchmark_reports_both_trainers_or_why_the_peer_has_no_result() {
+    let (project, line) = (Project::new(), "doctor --device cpu --benchmark");
+    let peer = r#"for time in 9 2 2; do echo "{\"tokens/sampled\": 400, \"step_time\": $time}"; done"#;
+    with_programs(&project, &[("python3", peer)], line).expect(0, &["rlvr   ", "TRL    200 tokens/s", "ratio"]);
+    with_programs(&project, &[], line).expect(0, &["tokens/s", "TRL    no result: cannot run python3"]);
+}
+
+#[test]
+fn the_manifest_says_when_products_were_rounded() {
+    let project = Project::new();
+    project.train("--set steps=1 --set model.device=cpu --set model.kernels=portable --set model.dtype=bf16");
+    let run = rlvr_ledger::Run::open(&project.path("run")).unwrap().unwrap();
+    assert_eq!(run.manifest(1).unwrap().provenance.device, "cpu portable bf16");
+}
+
+#[cfg(not(feature = "cuda"))]
+#[test]
+fn a_cpu_build_refuses_cuda_and_warns_of_an_idle_gpu() {
+    let project = Project::new();
+    for line in
+        ["train run.toml --set model.device=cuda", "eval run.toml --set model.device=cuda", "doctor --device cuda"]
+    {
+        project.rlvr(line).expect(2, &["built without CUDA", "scripts/build_cuda.sh"]);
+    }
+    assert!(!project.path("run").exists());
+    project.rlvr("check run.toml --set model.device=cuda").expect(0, &[]);
+
+    for (nvidia_smi, device, warns) in
+        [("echo NVIDIA L4", "auto", true), ("echo NVIDIA L4", "cpu", false), ("echo no driver; exit 9", "auto", false)]
+    {
+        let line = format!("train run.toml --dry-run --set model.device={device}");
+        let ran = with_programs(&project, &[("nvidia-smi", nvidia_smi)], &line).expect(0, &[]);
+        assert_eq!(
+            ran.stderr.contains("warning: THIS JOB RUNS ON THE CPU, AND THE GPU (NVIDIA L4)"),
+            warns,
+            "{}",
+            ran.stderr
+        );
+    }
+    with_programs(&project, &[("nvidia-smi", "echo NVIDIA L4")], "doctor").expect(0, &["NVIDIA L4, WHICH STAYS IDLE"]);
+}

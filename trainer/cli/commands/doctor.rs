@@ -1,11 +1,45 @@
 //! `rlvr doctor`
 
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  rlvr doctor")]
-pub struct Doctor {}
+use clap::{Args, ValueEnum};
+use rlvr_grpo::{Error, Examination, Result, survey};
+
+use crate::output::{plain, print};
+
+/// Report what this machine offers, and check or time a device on a random model
+#[derive(Args)]
+#[command(after_help = "Example:\n  rlvr doctor --device cuda")]
+pub struct Doctor {
+    /// Check every op and whole training steps on this device against the CPU; nothing is downloaded
+    #[arg(long)]
+    device: Option<Device>,
+    /// Time training on the device instead, beside TRL if python3 has it, within ten minutes
+    #[arg(long, requires = "device")]
+    benchmark: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Device {
+    /// The GPU's code, run on the CPU; a benchmark has a toy's size
+    Cpu,
+    /// The first visible NVIDIA GPU
+    Cuda,
+}
 
 impl Doctor {
-    pub fn run(self) -> rlvr_grpo::Result<()> {
-        Err(rlvr_grpo::Error::Failed("`rlvr doctor` is not built yet".to_owned()))
+    pub fn run(self) -> Result<()> {
+        let mut print = |line: String| print(plain(&line));
+        survey().into_iter().try_for_each(|(subject, finding)| print(format!("{subject:<10}{finding}")))?;
+        let examination = match self.device {
+            None => return Ok(()),
+            Some(Device::Cpu) => Examination::of_cpu(),
+            Some(Device::Cuda) => Examination::of_gpu()?,
+        };
+        print(String::new())?;
+        if !self.benchmark {
+            return examination.check(&mut print);
+        }
+        let rlvr =
+            std::env::current_exe().map_err(|error| Error::Failed(format!("cannot find rlvr itself: {error}")))?;
+        examination.benchmark(&rlvr, &mut print)
     }
 }

@@ -174,7 +174,7 @@ impl Job {
 
 /// Evaluates a checkpoint, or without one the policy that the config's run would start from.
 pub fn eval(config: &Config, checkpoint: Option<&Path>, hub: &dyn Hub) -> Result<Evaluation> {
-    let mut config = config.clone();
+    let (mut config, gpu) = (config.clone(), config.gpu()?);
     // A run has its own copy of the checkpoint that it started from.
     let is_own = |from: &PathBuf| {
         let run = Run::open(config.out()).ok().flatten().and_then(|run| stored_config(&run).ok());
@@ -188,7 +188,7 @@ pub fn eval(config: &Config, checkpoint: Option<&Path>, hub: &dyn Hub) -> Result
     if let Some(base) = bases.flatten().find(|base| matches!(Saved::open(base), Ok(Saved::Full(_)))) {
         config.model.name = base.canonicalize().map_err(Error::io(&base))?;
     }
-    let mut job = Job::open(&config, &load_envs(&config, hub)?, checkpoint.or(start.as_deref()), hub)?;
+    let mut job = Job { gpu, ..Job::open(&config, &load_envs(&config, hub)?, checkpoint.or(start.as_deref()), hub)? };
     if job.eval_tasks()?.0.is_empty() {
         return Err(Error::Input("there are no tasks; set `eval_tasks` in an [[env]] table".to_owned()));
     }
@@ -197,7 +197,8 @@ pub fn eval(config: &Config, checkpoint: Option<&Path>, hub: &dyn Hub) -> Result
     }
     let memory = job.memory(job.settings(None, false), false)?;
     job.fetch_weights(hub)?;
-    job.on_threads(|| job.evaluate(&job.load_model(job.settings(None, false))?, None, memory, &AtomicBool::new(false)))
+    let settings = memory.fit(job.settings(None, false));
+    job.on_threads(|| job.evaluate(&job.load_model(settings)?, None, memory, &AtomicBool::new(false)))
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use rlvr_envs::{Case, Context, EnvConfig, Environment, Finding, Loaded, Report, Score, Severity, Split, Task};
 use rlvr_ledger::{Digest, Hasher};
-use rlvr_model::{Chat, Folder, Model, Saved, Settings};
+use rlvr_model::{Chat, Folder, Gpu, Kernels, Model, Saved, Settings};
 
 use crate::{Config, Error, Result, checkpoint};
 
@@ -42,6 +42,8 @@ pub(crate) struct Job {
     pub start: Option<Saved>,
     /// Digests of the environments' files.
     pub inputs: BTreeMap<String, Digest>,
+    /// A job is on the CPU until it is given the config's GPU, which only one that computes needs.
+    pub gpu: Option<&'static Gpu>,
 }
 
 pub(crate) fn context<'a>(config: &Config, hub: &'a dyn Hub, more: Option<&Path>) -> Context<'a> {
@@ -100,7 +102,7 @@ impl Job {
                 inputs.insert(format!("env.{index}.{name}"), digest);
             }
         }
-        let mut job = Self { config: config.clone(), envs, folder, chat, start, inputs };
+        let mut job = Self { config: config.clone(), envs, folder, chat, start, inputs, gpu: None };
         if job.hub_id().is_some() {
             job.config.model.revision =
                 job.folder.path().file_name().map(|commit| commit.to_string_lossy().into_owned());
@@ -141,7 +143,8 @@ impl Job {
             lora,
             train_base: training && lora.is_none(),
             seed: *seed,
-            kernels: model.kernels,
+            kernels: if self.gpu.is_some() { Kernels::Portable } else { model.kernels },
+            device: self.gpu.map(|gpu| &gpu.device),
             frozen: model.dtype,
             ..Settings::default()
         }
@@ -159,6 +162,10 @@ impl Job {
 
     /// Runs `work` on the model's own threads. Verifiers never wait for one of those.
     pub fn on_threads<R: Send>(&self, work: impl FnOnce() -> Result<R> + Send) -> Result<R> {
+        // All of a GPU's work is launched by the one thread that opened it.
+        if self.gpu.is_some() {
+            return work().map_err(crate::device::explain);
+        }
         let pool = rayon::ThreadPoolBuilder::new().num_threads(self.config.threads()).build();
         pool.map_err(|error| Error::Failed(format!("cannot start threads: {error}")))?.install(work)
     }

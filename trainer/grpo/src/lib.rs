@@ -4,6 +4,7 @@ mod advantage;
 mod audit;
 mod checkpoint;
 mod config;
+mod device;
 mod doctor;
 mod error;
 mod eval;

@@ -29,16 +29,16 @@ pub(crate) fn rate(config: &Config, step: u64, iteration: u64, steps: u64) -> f6
 
 pub(crate) struct Optimiser {
     settings: Optim,
-    kernels: Kernels,
     /// Updates that were applied, which AdamW's bias correction counts.
     pub updates: u64,
-    /// `NAME.exp_avg` and `NAME.exp_avg_sq` of each weight; absent ones are zero.
+    /// `NAME.exp_avg` and `NAME.exp_avg_sq` of each weight; absent ones are zero. Loaded ones move to the
+    /// model's device with the next update.
     moments: BTreeMap<String, Tensor>,
 }
 
 impl Optimiser {
     pub fn new(config: &Config) -> Self {
-        Self { settings: config.optim.clone(), kernels: config.model.kernels, updates: 0, moments: BTreeMap::new() }
+        Self { settings: config.optim.clone(), updates: 0, moments: BTreeMap::new() }
     }
 
     pub fn load(config: &Config, updates: u64, file: &Path) -> Result<Self> {
@@ -52,7 +52,7 @@ impl Optimiser {
     /// Applies one gradient per trainable weight, and returns their norm before clipping.
     /// Where that is not finite, nothing changes.
     pub fn apply(&mut self, model: &mut Model, gradients: Vec<Tensor>, rate: f64) -> Result<f64> {
-        let kernels = self.kernels;
+        let kernels = model.kernels();
         let norm =
             gradients.iter().map(|gradient| kernels.sum_squares(gradient)).sum::<candle_core::Result<f64>>()?.sqrt();
         if !norm.is_finite() {
@@ -73,17 +73,27 @@ impl Optimiser {
             let weight = if decays { kernels.add(weight, -rate * weight_decay, weight)? } else { weight.clone() };
             Ok(match kind {
                 Method::Sgd => kernels.add(&weight, -rate * scale, &gradient)?,
-                Method::Adamw => kernels.add(&weight, -rate, &self.direction(name, &gradient, adam)?)?,
+                Method::Adamw => kernels.add(&weight, -rate, &self.direction(kernels, name, &gradient, adam)?)?,
             })
         })?;
         Ok(norm)
     }
 
-    fn direction(&mut self, name: &str, gradient: &Tensor, adam: Adam) -> candle_core::Result<Tensor> {
+    fn direction(
+        &mut self,
+        kernels: Kernels,
+        name: &str,
+        gradient: &Tensor,
+        adam: Adam,
+    ) -> candle_core::Result<Tensor> {
         let names = ["exp_avg", "exp_avg_sq"].map(|moment| format!("{name}.{moment}"));
-        let mut take = |name: &String| self.moments.remove(name).map_or_else(|| gradient.zeros_like(), Ok);
+        let mut take = |name: &String| {
+            self.moments
+                .remove(name)
+                .map_or_else(|| gradient.zeros_like(), |moment| moment.to_device(gradient.device()))
+        };
         let mut moments = [take(&names[0])?, take(&names[1])?];
-        let direction = self.kernels.adam(gradient, &mut moments, adam)?;
+        let direction = kernels.adam(gradient, &mut moments, adam)?;
         self.moments.extend(names.into_iter().zip(moments));
         Ok(direction)
     }

@@ -74,6 +74,7 @@ impl Training {
             SigningKey::load(&key)?;
         }
         config.resolved()?;
+        let gpu = config.gpu()?;
 
         let loaded = load_envs(&config, hub)?;
         for (loaded, env) in loaded.iter().zip(&config.env) {
@@ -94,7 +95,7 @@ impl Training {
 
         let copy = config.out().join(START);
         let start = config.from.clone().map(|from| if copy.exists() { copy } else { from });
-        let job = Job::open(&config, &loaded, start.as_deref(), hub)?;
+        let job = Job { gpu, ..Job::open(&config, &loaded, start.as_deref(), hub)? };
         if let Some(Saved::Adapter { path, lora }) = &job.start
             && Some(lora) != config.lora().as_ref()
         {
@@ -160,7 +161,7 @@ impl Training {
         self.check_inputs()?;
         let Self { mut job, run, from, memory } = self;
         let config = job.config.clone();
-        let model = job.on_threads(|| job.load_model(job.settings(config.lora().as_ref(), true)))?;
+        let model = job.on_threads(|| job.load_model(memory.fit(job.settings(config.lora().as_ref(), true))))?;
 
         let key = match config.key_source()? {
             (path, true) => SigningKey::load_or_create(&path)?,

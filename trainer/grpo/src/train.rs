@@ -13,7 +13,6 @@ use crate::advantage::advantages;
 use crate::checkpoint::{Checkpoints, Staged};
 use crate::job::Job;
 use crate::journal::Journal;
-use crate::memory::{MICRO_BATCH, peak};
 use crate::metrics::Sampled;
 use crate::rollout::{Played, Rollouts};
 use crate::start::stored_config;
@@ -177,11 +176,8 @@ impl<'a> Trainer<'a> {
         let (Played { mut episodes, activations, .. }, sampled) = self.sample(step)?;
         self.commit(step, &mut episodes, sampled)?;
         let mut metrics = Metrics::of(&self.job.config, step, &episodes, sampled);
-        let (steps, allowance) = (self.job.config.steps, self.memory.activations);
-        self.learn(
-            Lesson { episodes: &episodes, step, steps, micro_batch: MICRO_BATCH, allowance, activations },
-            &mut metrics,
-        )?;
+        let (steps, Memory { micro_batch, activations: allowance, .. }) = (self.job.config.steps, self.memory);
+        self.learn(Lesson { episodes: &episodes, step, steps, micro_batch, allowance, activations }, &mut metrics)?;
         self.finish(Some(metrics), || started.elapsed().as_secs_f64())?;
         self.watch.note(step, &episodes);
         self.watch.check()
@@ -220,13 +216,13 @@ impl<'a> Trainer<'a> {
         let note = Note {
             cursor: self.cursor.positions.clone(),
             steps: config.steps,
-            micro_batch: MICRO_BATCH,
+            micro_batch: self.memory.micro_batch,
             sampled,
             previous_metrics: self.last_metrics.take(),
         };
         let provenance = Provenance {
             build: format!("rlvr {} {}-{}", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH, std::env::consts::OS),
-            device: format!("cpu {}", config.model.kernels.describe()),
+            device: self.job.describe_device(),
             sandbox: serde_json::json!(config.sandbox.mode).as_str().unwrap_or_default().to_owned(),
             weights: weights_digest(&self.learner.model)?,
             inputs: self.job.inputs.clone(),
@@ -279,7 +275,7 @@ impl<'a> Trainer<'a> {
         let staged =
             self.stage(self.applied.is_multiple_of(config.checkpoint.every) || self.applied == config.steps)?;
         if let Some(mut metrics) = metrics {
-            metrics.set("memory/peak", peak());
+            metrics.set("memory/peak", self.job.peak_memory());
             let seconds = seconds();
             let computing =
                 ["time/sampling", "time/scoring", "time/update"].map(|part| metrics.get(part).unwrap_or(0.0));

@@ -16,7 +16,9 @@ use crate::tape::{Replay, Selection, Tape};
 use crate::{Gradients, Kept, Model, Result};
 
 /// The output head runs on this many tokens at a time, so memory does not grow with tokens x vocabulary.
-pub(crate) const HEAD_TOKENS: usize = 144;
+pub(crate) fn head_tokens(micro_batch: usize) -> usize {
+    (micro_batch / 8).max(144)
+}
 
 /// A sequence of which some tokens were sampled. The first token never is.
 #[derive(Clone, Copy, Debug, Default)]
@@ -248,11 +250,11 @@ impl<'a> Walk<'a> {
 
     /// Hands each sampled token's log-prob to `slope`, and returns the gradient by `hidden`.
     fn head(&mut self, hidden: &Tensor, sampled: &[Sampled]) -> Result<Tensor> {
-        let (Pass { model, temperature, .. }, device) = (self.pass, hidden.device());
+        let (Pass { model, temperature, micro_batch, .. }, device) = (self.pass, hidden.device());
         let by_row: Vec<&[Sampled]> = sampled.chunk_by(|a, b| a.row == b.row).collect();
         let rows = |by_row: &[&[Sampled]]| Tensor::from_iter(by_row.iter().map(|it| it[0].row), device);
         let mut d_rows = Vec::new();
-        for chunk in by_row.chunks(by_row.len().div_ceil(by_row.len().div_ceil(HEAD_TOKENS))) {
+        for chunk in by_row.chunks(by_row.len().div_ceil(by_row.len().div_ceil(head_tokens(micro_batch)))) {
             let hidden = hidden.index_select(&rows(chunk)?, 0)?;
             let log_probs = model.log_probs(&hidden, temperature)?; // [chunk, vocab]
             let sampled = chunk.iter().enumerate().flat_map(|(row, sampled)| sampled.iter().map(move |it| (row, it)));

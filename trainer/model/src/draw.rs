@@ -47,12 +47,14 @@ impl Sampling {
         tokens.retain(|&token| log_probs[token] >= floor);
         tokens.sort_unstable_by(likelier);
         let mut before = 0.0;
-        let inside = |&share: &f64| {
+        tokens.retain(|&token| {
             let inside = before < self.top_p * mass;
-            before += share;
+            before += share(token);
             inside
-        };
-        let shares: Vec<f64> = tokens.iter().copied().map(share).take_while(inside).collect();
+        });
+        // In the vocabulary's order, as on a GPU, which cannot sort it. So a random number means the same token there.
+        tokens.sort_unstable();
+        let shares: Vec<f64> = tokens.iter().copied().map(share).collect();
         tokens.get(locate(&shares, uniform).0).copied().unwrap_or(0)
     }
 }

@@ -1,6 +1,7 @@
 //! How much memory a model's parts take, from its config alone.
 
-use crate::backprop::HEAD_TOKENS;
+use crate::backprop::head_tokens;
+use crate::ops::portable::{PAGE, most_scores};
 use crate::{Architecture, Kernels, Precision, Settings, Target};
 
 /// Sizes in bytes.
@@ -22,6 +23,11 @@ pub struct Footprint {
     pub logits: u64,
     /// The output head's buffers in a backward pass.
     pub head: u64,
+    /// A sequence takes room in the cache for a whole number of so many tokens.
+    pub page: u64,
+    /// For each pair of a query and a token of its context, and for all the pairs that are worked on at once.
+    pub score: u64,
+    pub most_scores: u64,
 }
 
 impl Architecture {
@@ -37,9 +43,12 @@ impl Architecture {
         let (frozen, trainable) = if settings.train_base { (0.0, base + adapter) } else { (base, adapter) };
 
         let half = settings.frozen == Precision::Bf16 || (settings.frozen == Precision::Auto && self.bf16);
-        // The tuned ops hold each weight in two layouts, and an adapter in three. The portable ones hold it once, in f32.
+        // The tuned ops hold each weight in two layouts, and an adapter in three. The portable ones hold it in the type
+        // that they multiply in, and a trainable one in f32 too.
+        let (portable, rounds) = (settings.kernels == Kernels::Portable, settings.rounds(self));
         let weights = match settings.kernels {
             Kernels::Tuned => 2.0 * (frozen * if half { 2.0 } else { 4.0 } + trainable * 4.0) + adapter * 4.0,
+            Kernels::Portable if rounds => 2.0 * frozen + 6.0 * trainable,
             Kernels::Portable => 4.0 * (frozen + trainable),
         };
         let floats = |count: f64| (4.0 * count) as u64;
@@ -51,12 +60,15 @@ impl Architecture {
             } else {
                 rank * intermediate
             }),
-            cache: floats(layers * 2.0 * keys),
+            cache: floats(layers * if rounds { keys } else { 2.0 * keys }),
             least_kept: self.tape_bytes(0) as u64,
             most_kept: self.tape_bytes(self.layers) as u64,
             block: floats(9.0 * hidden + 6.0 * queries + 6.0 * keys + 6.0 * intermediate),
-            logits: floats(2.0 * vocab),
-            head: floats(3.0 * vocab * HEAD_TOKENS as f64),
+            logits: floats(if portable { 4.0 } else { 2.0 } * vocab),
+            head: floats(3.0 * vocab * head_tokens(settings.batch_tokens) as f64),
+            page: if portable { PAGE as u64 } else { 1 },
+            score: floats(if portable { 6.0 * self.heads.query as f64 } else { 0.0 }),
+            most_scores: floats(6.0 * most_scores(settings.on_gpu()) as f64),
         }
     }
 }

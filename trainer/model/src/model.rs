@@ -6,7 +6,7 @@ use std::sync::Arc;
 use candle_core::{DType, Device, Tensor};
 use serde::{Deserialize, Serialize};
 
-use crate::ops::{Cache, Host, Ops, Room, Weight};
+use crate::ops::{Cache, Host, Ops, Room, Weight, portable};
 use crate::{Architecture, Error, Folder, Kernels, Lora, Result, Target, read_tensors};
 
 /// An index into the model's parameters.
@@ -17,7 +17,8 @@ struct Parameter {
     /// As in a transformers checkpoint, or for an adapter a PEFT one.
     name: String,
     weight: Weight,
-    trainable: bool,
+    /// The f32 values of a trainable weight. Where products are in bf16, `weight` is a rounded copy of them.
+    trained: Option<Tensor>,
 }
 
 #[derive(Clone, Copy)]
@@ -46,8 +47,10 @@ pub struct Model {
     pub(crate) small_files: Arc<[(&'static str, Vec<u8>)]>,
     pub(crate) lora: Option<Lora>,
     pub(crate) ops: &'static dyn Ops,
+    kernels: Kernels,
     device: Device,
     cache_tokens: usize,
+    pub(crate) batch_tokens: usize,
     parameters: Vec<Parameter>,
     pub(crate) embedding: Id,
     pub(crate) blocks: Vec<Block>,
@@ -55,7 +58,7 @@ pub struct Model {
     pub(crate) head: Id,
 }
 
-/// The type that frozen matrices are held in. Sums are f32 either way.
+/// The type that frozen matrices are held in, and that a GPU multiplies in. Sums are f32 either way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Precision {
@@ -78,10 +81,29 @@ pub struct Settings<'a> {
     pub train_base: bool,
     pub frozen: Precision,
     pub kernels: Kernels,
-    /// The CPU if there is none.
+    /// The CPU if there is none. Any other takes the portable kernels.
     pub device: Option<&'a Device>,
     /// How many tokens a sampler's cache is expected to hold at once.
     pub cache_tokens: usize,
+    /// How many tokens of prompts a sampler may read in one batch, where that is more than its own choice.
+    pub batch_tokens: usize,
+}
+
+impl Settings<'_> {
+    pub(crate) fn on_gpu(&self) -> bool {
+        self.device.is_some_and(|device| !device.is_cpu())
+    }
+
+    /// Whether both sides of every product are rounded to bf16. The CPU does that only when asked in so many words,
+    /// to show what a GPU would compute.
+    pub fn rounds(&self, architecture: &Architecture) -> bool {
+        self.kernels == Kernels::Portable
+            && match self.frozen {
+                Precision::Auto => self.on_gpu() && architecture.bf16,
+                Precision::F32 => false,
+                Precision::Bf16 => true,
+            }
+    }
 }
 
 /// Turns a checkpoint's tensors into parameters, one by one.
@@ -115,8 +137,9 @@ impl Loader<'_> {
         };
         // The embedding is also looked up, and an output head is too deep to multiply by without blocking.
         let is_factor = !trainable && tensor.rank() == 2 && name.starts_with("model.layers.");
+        let trained = trainable.then(|| tensor.clone());
         let weight = if is_factor { self.ops.factor(tensor)? } else { self.ops.weight(tensor)? };
-        self.parameters.push(Parameter { name, weight, trainable });
+        self.parameters.push(Parameter { name, weight, trained });
         Ok(self.parameters.len() - 1)
     }
 
@@ -197,7 +220,8 @@ impl Model {
         for file in folder.weight_files()? {
             tensors.extend(read_tensors(&folder.path().join(file))?);
         }
-        let (ops, lora) = (settings.kernels.ops(), settings.lora);
+        let ops = if settings.rounds(folder.architecture()) { &portable::BF16 } else { settings.kernels.ops() };
+        let lora = settings.lora;
         let mut loader = Loader { folder, ops, tensors, settings, parameters: Vec::new() };
         loader.drop_redundant()?;
 
@@ -214,8 +238,10 @@ impl Model {
             small_files,
             lora: lora.cloned(),
             ops,
+            kernels: settings.kernels,
             device: settings.device.cloned().unwrap_or(Device::Cpu),
             cache_tokens: settings.cache_tokens,
+            batch_tokens: settings.batch_tokens,
             parameters,
             embedding,
             blocks,
@@ -232,6 +258,10 @@ impl Model {
         &self.device
     }
 
+    pub fn kernels(&self) -> Kernels {
+        self.kernels
+    }
+
     pub(crate) fn sampling_cache(&self) -> Box<dyn Cache> {
         self.ops.cache(self.architecture().heads, self.blocks.len(), Room { tokens: self.cache_tokens })
     }
@@ -246,13 +276,15 @@ impl Model {
 
     /// The names and f32 values of the trainable weights, in a fixed order.
     pub fn trainable(&self) -> impl Iterator<Item = (&str, &Tensor)> {
-        self.parameters.iter().filter(|p| p.trainable).map(|p| (p.name.as_str(), &p.weight.tensor))
+        self.parameters.iter().filter_map(|p| Some((p.name.as_str(), p.trained.as_ref()?)))
     }
 
-    /// Replaces each trainable weight, in the order of `trainable`, by what `change` makes of it.
+    /// Replaces each trainable weight, in the order of `trainable`, by what `change` makes of it, on any device.
     pub fn update(&mut self, mut change: impl FnMut(&str, &Tensor) -> Result<Tensor>) -> Result<()> {
-        for Parameter { name, weight, .. } in self.parameters.iter_mut().filter(|p| p.trainable) {
-            *weight = self.ops.weight(change(name, &weight.tensor)?.to_dtype(DType::F32)?.contiguous()?)?;
+        for Parameter { name, weight, trained } in &mut self.parameters {
+            let Some(values) = trained else { continue };
+            *values = change(name, values)?.to_device(&self.device)?.to_dtype(DType::F32)?.contiguous()?;
+            *weight = self.ops.weight(values.clone())?;
         }
         Ok(())
     }
@@ -264,7 +296,7 @@ impl Model {
         for (name, tensor) in sorted {
             sink(name.as_bytes());
             sink(&[0]);
-            for values in Host::of(tensor).floats()?.chunks(1 << 14) {
+            for values in Host::of(&tensor.to_device(&Device::Cpu)?).floats()?.chunks(1 << 14) {
                 sink(values.iter().map(|value| value.to_le_bytes()).collect::<Vec<_>>().as_flattened());
             }
         }
@@ -272,7 +304,7 @@ impl Model {
     }
 
     pub fn zero_gradients(&self) -> Result<Gradients> {
-        let zeros = self.parameters.iter().map(|p| p.trainable.then(|| p.weight.tensor.zeros_like()).transpose());
+        let zeros = self.parameters.iter().map(|p| p.trained.as_ref().map(Tensor::zeros_like).transpose());
         Ok(Gradients(zeros.collect::<candle_core::Result<_>>()?))
     }
 }

@@ -10,7 +10,7 @@ use crate::ops::Cache;
 use crate::tape::Tape;
 use crate::{Error, Kept, Model, Result, Sampling};
 
-/// Prompts go through the decoder this many tokens at a time.
+/// Prompts go through the decoder this many tokens at a time, unless the model was loaded for more.
 const PREFILL_TOKENS: usize = 512;
 
 /// A sequence in the sampler's cache. Sequences that are alike so far may be at the same place.
@@ -132,15 +132,15 @@ impl<'a> Sampler<'a> {
 
     /// Opens a slot for each of (the id and place of the opening that it starts with, all its tokens), and reads the rest.
     fn prefill(&mut self, sequences: &[(Option<(usize, Place)>, &[u32])]) -> Result<Vec<Slot>> {
-        let (mut slots, mut pieces) = (Vec::new(), Vec::new());
+        let (mut slots, mut pieces, most) = (Vec::new(), Vec::new(), PREFILL_TOKENS.max(self.model.batch_tokens));
         for (index, (opening, tokens)) in sequences.iter().enumerate() {
             let (parent, place) = opening.unzip();
             let place = self.branch(place.unwrap_or_default(), 1);
-            pieces.extend(tokens[place.position..].chunks(PREFILL_TOKENS).map(|piece| (index, piece)));
+            pieces.extend(tokens[place.position..].chunks(most).map(|piece| (index, piece)));
             slots.push(self.open(parent, place));
         }
         // Every piece of a sequence but its last is full, so no run holds two pieces of one.
-        for run in runs(&pieces, PREFILL_TOKENS, |piece| piece.1.len()) {
+        for run in runs(&pieces, most, |piece| piece.1.len()) {
             let mut batch = Batch::default();
             for &(index, piece) in run {
                 let rows = batch.tokens.len()..batch.tokens.len() + piece.len();

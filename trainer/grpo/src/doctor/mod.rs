@@ -1,1 +1,114 @@
-//! doctor
+//! `rlvr doctor`: what a machine offers, whether a device computes what the CPU does, and how fast.
+
+mod benchmark;
+mod step;
+pub(crate) mod workload;
+
+use std::process::Command;
+
+use bytesize::ByteSize;
+use candle_core::Device;
+use rlvr_model::{Comparison, Gpu, Kernels, compare_ops};
+use rlvr_verifiers::{Sandbox, SandboxConfig};
+use sysinfo::{CpuRefreshKind, RefreshKind, System};
+
+use crate::device::installed_gpus;
+use crate::{Config, Error, Result, memory};
+
+/// Takes each line of a report as soon as it is known.
+type Print<'a> = &'a mut dyn FnMut(String) -> Result<()>;
+
+/// The device to examine. On the CPU the portable ops stand in for a GPU.
+#[derive(Clone, Copy)]
+pub struct Examination {
+    gpu: Option<&'static Gpu>,
+}
+
+fn cpu_features() -> Vec<&'static str> {
+    #[cfg(target_arch = "x86_64")]
+    let features = [
+        ("avx2", is_x86_feature_detected!("avx2")),
+        ("fma", is_x86_feature_detected!("fma")),
+        ("avx512f", is_x86_feature_detected!("avx512f")),
+    ];
+    #[cfg(not(target_arch = "x86_64"))]
+    let features = [("neon", cfg!(target_feature = "neon"))];
+    features.into_iter().filter_map(|(name, present)| present.then_some(name)).collect()
+}
+
+fn python() -> String {
+    let script = "import platform, sys; print(platform.python_version(), 'at', sys.executable)";
+    match Command::new("python3").args(["-I", "-c", script]).output() {
+        Ok(output) if output.status.success() => String::from_utf8_lossy(&output.stdout).trim().to_owned(),
+        Ok(output) => format!("`python3` fails ({}); code tasks and Python rewards need it", output.status),
+        Err(error) => format!("cannot run `python3` ({error}); code tasks and Python rewards need it"),
+    }
+}
+
+/// What this build finds on this machine, as (subject, finding).
+pub fn survey() -> Vec<(&'static str, String)> {
+    let size = |bytes| ByteSize(bytes).display().si();
+    let system = System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()));
+    let brand = system.cpus().first().map_or("unknown", |cpu| cpu.brand().trim());
+    let (total, features) = (memory::measure().0, cpu_features());
+    let gpu = match (Gpu::open(), installed_gpus().first()) {
+        (Ok(gpu), _) => format!("{}, with {} free of {}", gpu.name, size(gpu.free), size(gpu.total)),
+        (Err(cause), Some(name)) => format!("{name}, WHICH STAYS IDLE: {cause}"),
+        (Err(cause), None) if Gpu::SUPPORTED => cause.to_owned(),
+        (Err(_), None) => "none found".to_owned(),
+    };
+    let sandbox = Sandbox::new(&SandboxConfig::default(), &[])
+        .map_or_else(|error| format!("not usable: {error}"), |_| "enforced, by Landlock and seccomp".to_owned());
+    let (arch, os, cuda) =
+        (std::env::consts::ARCH, std::env::consts::OS, if Gpu::SUPPORTED { "with" } else { "without" });
+    vec![
+        ("build", format!("rlvr {} for {arch}-{os}, {cuda} CUDA", env!("CARGO_PKG_VERSION"))),
+        ("cpu", format!("{brand}, {} threads", Config::default().threads())),
+        ("features", if features.is_empty() { "none of use".to_owned() } else { features.join(" ") }),
+        ("kernels", Kernels::Tuned.describe().to_owned()),
+        ("memory", size(total).to_string()),
+        ("gpu", gpu),
+        ("python", python()),
+        ("sandbox", sandbox),
+    ]
+}
+
+impl Examination {
+    pub fn of_cpu() -> Self {
+        Self { gpu: None }
+    }
+
+    pub fn of_gpu() -> Result<Self> {
+        let gpu = Gpu::open().map_err(|cause| {
+            let message = format!("--device cuda: {cause}");
+            if Gpu::SUPPORTED { Error::Failed(message) } else { Error::Input(message) }
+        })?;
+        Ok(Self { gpu: Some(gpu) })
+    }
+
+    /// As `model.device` has it.
+    fn device_name(self) -> &'static str {
+        if self.gpu.is_some() { "cuda" } else { "cpu" }
+    }
+
+    /// Holds every op, and whole training steps, against the CPU's tuned ops. One failure does not stop the rest.
+    pub fn check(self, print: Print<'_>) -> Result<()> {
+        let (mut checks, mut failures) = (0, 0);
+        print(format!("{:<52}{:>10}{:>10}", "against the tuned CPU ops", "distance", "limit"))?;
+        for comparison in compare_ops(self.gpu.map_or(&Device::Cpu, |gpu| &gpu.device)).chain(step::compare(self)) {
+            let (Comparison { name, distance, limit }, passed) = (&comparison, comparison.passed());
+            print(match distance {
+                Ok(distance) => {
+                    format!("{name:<52}{distance:>10.1e}{limit:>10.0e}  {}", if passed { "ok" } else { "FAILED" })
+                }
+                Err(cause) => format!("{name:<72}  FAILED: {cause}"),
+            })?;
+            checks += 1;
+            failures += usize::from(!passed);
+        }
+        if failures > 0 {
+            return Err(Error::Failed(format!("{failures} of {checks} checks failed; do not train on this device")));
+        }
+        print(format!("all {checks} checks passed"))
+    }
+}

@@ -7,7 +7,7 @@
 //!
 //! Activations are contiguous f32 matrices with one row per token.
 
-mod portable;
+pub(crate) mod portable;
 #[cfg(test)]
 mod tests;
 mod tuned;
@@ -37,7 +37,7 @@ impl Kernels {
     pub(crate) fn ops(self) -> &'static dyn Ops {
         match self {
             Self::Tuned => &tuned::Tuned,
-            Self::Portable => &portable::Portable,
+            Self::Portable => &portable::F32,
         }
     }
 

@@ -1,0 +1,65 @@
+//! Which device a job computes on.
+
+use std::process::Command;
+
+use rlvr_model::Gpu;
+
+use crate::config::Device;
+use crate::job::Job;
+use crate::{Config, Error, Result};
+
+/// The NVIDIA GPUs that the driver lists. A build without CUDA can ask too.
+pub(crate) fn installed_gpus() -> Vec<String> {
+    let output = Command::new("nvidia-smi").args(["--query-gpu=name", "--format=csv,noheader"]).output();
+    let names = output.ok().filter(|output| output.status.success()).map(|output| output.stdout).unwrap_or_default();
+    String::from_utf8_lossy(&names).lines().map(|name| name.trim().to_owned()).collect()
+}
+
+/// Says what to do about the one failure of a GPU that a setting can mend.
+pub(crate) fn explain(error: Error) -> Error {
+    match error {
+        Error::Failed(cause) if cause.contains("CUDA_ERROR_OUT_OF_MEMORY") => Error::Failed(format!(
+            "the GPU ran out of memory ({cause}); lower `memory.budget`, which a resume may change, or free the GPU"
+        )),
+        other => other,
+    }
+}
+
+impl Config {
+    /// The GPU that `model.device` comes to, or `None` for the CPU.
+    pub(crate) fn gpu(&self) -> Result<Option<&'static Gpu>> {
+        if self.model.device == Device::Cpu {
+            return Ok(None);
+        }
+        let cause = match Gpu::open() {
+            Ok(gpu) => {
+                tracing::info!("computing on the {}", gpu.name);
+                return Ok(Some(gpu));
+            }
+            Err(cause) => cause,
+        };
+        if self.model.device == Device::Cuda {
+            return Err(Error::Input(format!("`model.device` is \"cuda\", but {cause}. Or set it to \"cpu\"")));
+        }
+        let silence = "Set `model.device` to \"cpu\" to silence this";
+        match installed_gpus().first() {
+            Some(name) => {
+                tracing::warn!("THIS JOB RUNS ON THE CPU, AND THE GPU ({name}) STAYS IDLE: {cause}. {silence}")
+            }
+            None if Gpu::SUPPORTED => tracing::warn!("THIS JOB RUNS ON THE CPU: {cause}. {silence}"),
+            None => {}
+        }
+        Ok(None)
+    }
+}
+
+impl Job {
+    /// For the manifest, such as `cpu tuned-avx2` or `cuda bf16 NVIDIA H100 PCIe`.
+    pub(crate) fn describe_device(&self) -> String {
+        let (settings, architecture) = (self.settings(None, false), self.folder.architecture());
+        match (self.gpu, settings.rounds(architecture)) {
+            (Some(gpu), rounds) => format!("cuda {} {}", if rounds { "bf16" } else { "f32" }, gpu.name),
+            (None, rounds) => format!("cpu {}{}", settings.kernels.describe(), if rounds { " bf16" } else { "" }),
+        }
+    }
+}
