@@ -123,15 +123,24 @@ impl Checkpoints<'_> {
             .filter(|_| matches!(job.start, Some(Saved::Full(_))))
             .unwrap_or(&recorded.model.name);
         Staged::write(&self.dir(step), |dir| {
-            learner.model.save(dir, &base.to_string_lossy())?;
-            learner.optimiser.save(&dir.join(OPTIMISER))?;
+            let weights = || -> Result<_> {
+                learner.model.save(dir, &base.to_string_lossy())?;
+                weights_digest(&learner.model)
+            };
+            let optimiser = || -> Result<_> {
+                learner.optimiser.save(&dir.join(OPTIMISER))?;
+                Ok(Digest::of_file(&dir.join(OPTIMISER))?)
+            };
+            // A GPU's work stays on one thread.
+            let (optimizer, weights) =
+                if job.gpu.is_some() { (optimiser(), weights()) } else { rayon::join(optimiser, weights) };
             let state = State {
                 version: VERSION,
                 step,
                 updates: learner.optimiser.updates,
                 model: job.inputs.get("model").copied(),
-                weights: weights_digest(&learner.model)?,
-                optimizer: Digest::of_file(&dir.join(OPTIMISER))?,
+                weights: weights?,
+                optimizer: optimizer?,
             };
             let text = serde_json::to_string_pretty(&state).map_err(Error::io(dir))?;
             fs::write(dir.join(STATE), text + "\n").map_err(Error::io(dir))

@@ -8,6 +8,11 @@ use crate::config::Device;
 use crate::job::Job;
 use crate::{Config, Error, Result};
 
+/// For the manifest.
+pub(crate) fn describe_build() -> String {
+    format!("rlvr {} {}-{}", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH, std::env::consts::OS)
+}
+
 /// The NVIDIA GPUs that the driver lists. A build without CUDA can ask too.
 pub(crate) fn installed_gpus() -> Vec<String> {
     let output = Command::new("nvidia-smi").args(["--query-gpu=name", "--format=csv,noheader"]).output();

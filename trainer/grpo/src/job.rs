@@ -119,20 +119,25 @@ impl Job {
     /// Downloads the weights if need be, and adds the digests of the model's files to `inputs`.
     pub fn fetch_weights(&mut self, hub: &dyn Hub) -> Result<()> {
         self.hub_id().map(|id| hub.weights(id, &self.folder)).transpose().map_err(Error::Input)?;
-        let digest = |names: Vec<String>| -> Result<Digest> {
-            let mut listing = Hasher::new();
-            for name in names {
-                let digest = Digest::of_file(&self.folder.path().join(&name))
-                    .map_err(|error| Error::Input(error.to_string()))?;
-                listing.update(format!("{digest}  {name}\n"));
-            }
-            Ok(listing.finish())
-        };
-        let model = digest([vec![Folder::CONFIG.to_owned()], self.folder.weight_files()?].concat())?;
-        let tokenizer =
-            digest(self.folder.small_files().filter(|&name| name != Folder::CONFIG).map(str::to_owned).collect())?;
-        self.inputs.extend([("model".to_owned(), model), ("tokenizer".to_owned(), tokenizer)]);
+        let model = self.digest([vec![Folder::CONFIG.to_owned()], self.folder.weight_files()?].concat())?;
+        self.inputs.extend([("model".to_owned(), model), ("tokenizer".to_owned(), self.tokenizer_digest()?)]);
         Ok(())
+    }
+
+    /// This needs no weights.
+    pub fn tokenizer_digest(&self) -> Result<Digest> {
+        self.digest(self.folder.small_files().filter(|&name| name != Folder::CONFIG).map(str::to_owned).collect())
+    }
+
+    /// Of some files in the model's folder.
+    fn digest(&self, names: Vec<String>) -> Result<Digest> {
+        let mut listing = Hasher::new();
+        for name in names {
+            let digest =
+                Digest::of_file(&self.folder.path().join(&name)).map_err(|error| Error::Input(error.to_string()))?;
+            listing.update(format!("{digest}  {name}\n"));
+        }
+        Ok(listing.finish())
     }
 
     /// How the model loads: with the adapter that the job starts from, or else with `fresh` as a new one.

@@ -24,14 +24,14 @@ mod train;
 mod ungradable;
 mod update;
 
-pub use audit::*;
+pub use audit::{Audit, Audited, Replayed, Retrained};
 pub use config::{Config, StorageConfig};
-pub use doctor::*;
+pub use doctor::{Examination, survey};
 pub use error::{Error, Result};
 pub use eval::{Evaluation, Summary, eval};
 pub use job::{Hub, check, grade};
 pub use memory::Memory;
-pub use merge::*;
+pub use merge::merge;
 pub use metrics::Metrics;
 pub use start::{Plan, Training};
 pub use train::{Event, Finished};

@@ -221,10 +221,14 @@ impl Job {
         let decoding = sampling + live.min(episodes) * rollout;
         let activations = spare.saturating_sub(update);
         // A GPU computes a forward pass again faster than it could piece one together from each token's activations.
-        let all = if limits.is_host { episodes * config.sampling.max_tokens as u64 * most_kept } else { 0 };
-        let kept = all.min(spare.saturating_sub(decoding)).min(activations.saturating_sub(prompt_rows * least_kept));
+        let all = if limits.is_host {
+            (episodes * config.sampling.max_tokens as u64 + prompts * prompt) * most_kept
+        } else {
+            0
+        };
+        let kept = all.min(spare.saturating_sub(decoding)).min(activations);
         let training_peak =
-            (decoding + kept).max(update + activations.min(kept.max(reply_rows * most_kept) + prompt_rows * most_kept));
+            (decoding + kept).max(update + activations.min(kept.max((reply_rows + prompt_rows) * most_kept)));
         Memory {
             budget,
             least,

@@ -221,7 +221,7 @@ impl<'a> Trainer<'a> {
             previous_metrics: self.last_metrics.take(),
         };
         let provenance = Provenance {
-            build: format!("rlvr {} {}-{}", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH, std::env::consts::OS),
+            build: crate::device::describe_build(),
             device: self.job.describe_device(),
             sandbox: serde_json::json!(config.sandbox.mode).as_str().unwrap_or_default().to_owned(),
             weights: weights_digest(&self.learner.model)?,

@@ -45,6 +45,6 @@ pub use model::{Gradients, Model, Precision, Settings};
 pub use ops::{Adam, Kernels, peak_gigaflops};
 pub use random::{random, uniform};
 pub use sampler::{Pick, Request, Sampler, Slot};
-pub use selftest::*;
+pub use selftest::{Comparison, compare_ops};
 pub use store::{Saved, read_tensors, write_tensors};
 pub use tape::Kept;

@@ -111,7 +111,7 @@ impl<'a> Sampler<'a> {
     pub fn share_first(&mut self, count: usize, all: &[&[u32]]) -> Result<Vec<Slot>> {
         let prefixes = &all[..count];
         let known = |openings: &[(Vec<u32>, Slot)], prefix: &[u32]| {
-            openings.iter().find(|(tokens, _)| prefix.starts_with(tokens)).map(|(_, slot)| (slot.id, slot.place))
+            openings.iter().find(|(tokens, _)| prefix.starts_with(tokens)).map(|(_, slot)| Slot { ..*slot })
         };
         let unknown: Vec<&[u32]> =
             all.iter().copied().filter(|prefix| known(&self.openings, prefix).is_none()).collect();
@@ -130,11 +130,11 @@ impl<'a> Sampler<'a> {
         Ok(slots)
     }
 
-    /// Opens a slot for each of (the id and place of the opening that it starts with, all its tokens), and reads the rest.
-    fn prefill(&mut self, sequences: &[(Option<(usize, Place)>, &[u32])]) -> Result<Vec<Slot>> {
+    /// Opens a slot for each of (the opening that it starts with, all its tokens), and reads the rest.
+    fn prefill(&mut self, sequences: &[(Option<Slot>, &[u32])]) -> Result<Vec<Slot>> {
         let (mut slots, mut pieces, most) = (Vec::new(), Vec::new(), PREFILL_TOKENS.max(self.model.batch_tokens));
         for (index, (opening, tokens)) in sequences.iter().enumerate() {
-            let (parent, place) = opening.unzip();
+            let (parent, place) = opening.as_ref().map(|slot| (slot.id, slot.place)).unzip();
             let place = self.branch(place.unwrap_or_default(), 1);
             pieces.extend(tokens[place.position..].chunks(most).map(|piece| (index, piece)));
             slots.push(self.open(parent, place));

@@ -12,6 +12,7 @@ use serde::Serialize;
 use super::draws::Draws;
 use super::{Audit, manifest_fault};
 use crate::checkpoint::{Checkpoints, STATE};
+use crate::device::describe_build;
 use crate::job::Job;
 use crate::train::Note;
 use crate::update::{Learner, Lesson, weights_digest};
@@ -47,10 +48,9 @@ pub(super) struct Retrainer<'a> {
 }
 
 /// Whether this process computes the bits that the step's own did. The portable ops round by the shape of the batch.
-fn repeats_exactly(config: &Config, recorded: &Provenance) -> bool {
-    let build = format!("rlvr {} {}-{}", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH, std::env::consts::OS);
-    let kernels = config.model.kernels;
-    kernels == Kernels::Tuned && recorded.build == build && recorded.device == format!("cpu {}", kernels.describe())
+fn repeats_exactly(job: &Job, recorded: &Provenance) -> bool {
+    let is_tuned = job.gpu.is_none() && job.config.model.kernels == Kernels::Tuned;
+    is_tuned && recorded.build == describe_build() && recorded.device == job.describe_device()
 }
 
 impl<'a> Retrainer<'a> {
@@ -58,7 +58,7 @@ impl<'a> Retrainer<'a> {
         let lora = job.config.lora();
         let settings = job.settings(lora.as_ref(), true);
         let memory = job.memory(settings, true)?;
-        let learner = Learner::new(&job.config, job.load_model(settings)?);
+        let learner = Learner::new(&job.config, job.load_model(memory.fit(settings))?);
         let start = learner.model.trainable().map(|(_, weight)| weight.clone()).collect();
         let found = Retrained { bit_for_bit: true, tolerance: chosen_tolerance.unwrap_or(0.0), ..Retrained::default() };
         Ok(Self { job, run, learner, memory, start, chosen_tolerance, found })
@@ -72,7 +72,7 @@ impl<'a> Retrainer<'a> {
             return Err(manifest_fault(step, format!("its schedule is for {steps} steps, unlike its config")));
         }
         // Once one step was rounded differently, so are all the weights after it.
-        if self.chosen_tolerance.is_none() && !repeats_exactly(config, &manifest.provenance) {
+        if self.chosen_tolerance.is_none() && !repeats_exactly(self.job, &manifest.provenance) {
             self.found.tolerance = Audit::TOLERANCE;
         }
         let tolerance = self.found.tolerance;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use rlvr_envs::{Loaded, SandboxConfig};
 use rlvr_ledger::{Digest, Manifest, Provenance, Run};
-use rlvr_model::{Folder, Saved};
+use rlvr_model::Saved;
 
 use super::{Audit, manifest_fault};
 use crate::config::Device;
@@ -55,9 +55,10 @@ impl Audit {
             return Err(manifest_fault(1, "the adapter that the run starts from has other settings than its [lora]"));
         }
         if self.retrain {
+            job.gpu = config.gpu()?;
             job.fetch_weights(hub)?;
         } else {
-            job.inputs.insert("tokenizer".to_owned(), tokenizer_digest(&job.folder)?);
+            job.inputs.insert("tokenizer".to_owned(), job.tokenizer_digest()?);
         }
         job.inputs.iter().try_for_each(|(name, found)| require_same(name, found, signed.inputs.get(name)))?;
         Ok((job, loaded))
@@ -144,12 +145,6 @@ fn require_same(name: &str, found: &Digest, signed: Option<&Digest>) -> Result<(
         "the files of `{name}` are not the ones that the run was made with: their digest is {found}, and the run signed \
          {signed}; give the path of the same bytes with --set"
     )))
-}
-
-/// The `tokenizer` input, for a folder whose weights need not be there.
-fn tokenizer_digest(folder: &Folder) -> Result<Digest> {
-    let line = |name| Ok(format!("{}  {name}\n", Digest::of_file(&folder.path().join(name))?));
-    Ok(Digest::of(folder.small_files().filter(|&name| name != Folder::CONFIG).map(line).collect::<Result<String>>()?))
 }
 
 /// The config of each step in turn. One job serves them all, so none may differ by more than a resume allows.
