@@ -4,6 +4,7 @@ mod mock;
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, ChildStderr, Stdio};
+use std::time::Instant;
 
 use rlvr_ledger::Digest;
 
@@ -142,6 +143,55 @@ fn a_url_that_is_added_late_gets_the_whole_run_and_a_stale_folder_catches_up() {
 }
 
 #[test]
+fn a_checkpoint_that_a_later_step_signs_differently_stays_in_neither_bucket_nor_folder() {
+    let (first, s3) = mirrored("");
+    // The run at step 4, as a machine left it whose checkpoint has other bytes.
+    let (inventory, extra) = ("inventories/step-000004.json", "checkpoints/step-000004/extra");
+    let mut lost = s3.objects();
+    lost.retain(|key, _| {
+        !["step-000005", "step-000006", "metrics", "sft.jsonl"].iter().any(|later| key.contains(later))
+    });
+    let mut listed: Value = serde_json::from_slice(&lost[inventory]).unwrap();
+    listed["files"]["extra"] = Digest::of("x").to_string().into();
+    lost.extend([(inventory.to_owned(), listed.to_string().into_bytes()), (extra.to_owned(), b"x".to_vec())]);
+
+    let behind = S3::holding(lost.clone());
+    train(&first, &behind, "--resume").expect(0, &[COMPLETE]);
+    assert_eq!((verify(&behind.objects()), checkpoints(&behind.objects())), ((6, true), vec!["000004", "000006"]));
+
+    let old = Project::new();
+    for (name, bytes) in lost.iter().filter(|(name, _)| *name != inventory) {
+        let path = old.path("run").join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
+    }
+    train(&old, &s3, "--resume").expect(0, &["verified 6 steps", COMPLETE]);
+    assert_eq!(old.outcome("run"), first.outcome("run"));
+}
+
+#[test]
+fn a_folder_that_lacks_only_its_checkpoints_fetches_the_newest() {
+    let (project, s3) = mirrored("");
+    let unbroken = project.outcome("run");
+    fs::remove_dir_all(project.path("run/checkpoints")).unwrap();
+    train(&project, &s3, "--resume").expect(0, &["verified 6 steps", COMPLETE]);
+    assert_eq!(project.outcome("run"), unbroken);
+    assert!(!train(&project, &s3, "--resume").expect(0, &[COMPLETE]).stderr.contains("fetching"));
+}
+
+#[test]
+fn a_stalled_request_is_tried_again_by_itself() {
+    let (project, s3, mut since) = (Project::new(), S3::holding(Objects::new()), None);
+    s3.fail(move |request| {
+        let stalls = request.key.ends_with("optimizer.safetensors")
+            && since.get_or_insert_with(Instant::now).elapsed().as_secs_f64() < 2.5;
+        if stalls { Fault::Stall } else { Fault::None }
+    });
+    train(&project, &s3, "--set steps=1 --set storage.timeout=2").expect(0, &[COMPLETE]);
+    assert_eq!(s3.state().log.iter().filter(|(key, _)| key.ends_with("adapter_config.json")).count(), 1);
+}
+
+#[test]
 fn an_outage_is_reported_and_a_resume_finishes_the_upload() {
     let cases = [
         (Fault::Status(503), "", "as far as is known, steps 1 to 6", "503"),
@@ -201,9 +251,9 @@ fn a_checkpoint_that_is_pruned_during_its_upload_arrives_whole() {
 fn a_signal_uploads_its_checkpoint_and_another_stops_the_upload() {
     let (project, s3) = (Project::new(), S3::holding(Objects::new()));
     let options = "--resume --set steps=100000 --set checkpoint.every=0";
-    let (mut child, _log) = train_until(&project, &s3, options, "tokens/s");
+    let (child, _log) = train_until(&project, &s3, options, "tokens/s");
     send("TERM", &child);
-    assert_eq!(child.wait().unwrap().code(), Some(143));
+    Ran::from(child.wait_with_output().unwrap()).expect(143, &[COMPLETE]);
     let step = project.metrics("run").len();
     assert_eq!(verify(&s3.objects()), (step as u64, false));
     assert_eq!(checkpoints(&s3.objects()), [format!("{step:06}")]);

@@ -64,10 +64,13 @@ impl Train {
         drop(progress);
         signals::training_has_ended();
         let mirrored = mirror.map_or(Ok(None), |mirror| mirror.finish(finished.is_ok()));
-        let finished = finished?;
-        let (first, rest) = finished.evaluations.split_at(finished.evaluations.len().min(1));
-        first.iter().chain(rest.last()).try_for_each(|evaluation| print(describe(evaluation)))?;
-        print(format!("checkpoint: {}", finished.checkpoint.display()))?;
-        mirrored?.map_or(Ok(()), print)
+        let shown = finished.and_then(|finished| {
+            let (first, rest) = finished.evaluations.split_at(finished.evaluations.len().min(1));
+            first.iter().chain(rest.last()).try_for_each(|evaluation| print(describe(evaluation)))?;
+            print(format!("checkpoint: {}", finished.checkpoint.display()))
+        });
+        // Also after a signal or a failure, which is when a machine is most likely to be given up.
+        let mirrored = mirrored.and_then(|line| line.map_or(Ok(()), print));
+        shown.and(mirrored)
     }
 }

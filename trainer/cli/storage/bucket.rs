@@ -95,11 +95,22 @@ impl Bucket {
     /// hidden one that the next call goes on with.
     pub fn download(&self, names: impl IntoIterator<Item = String>, dir: &Path) -> Result<()> {
         let wanted = stream::iter(names.into_iter().filter(|name| !dir.join(name).exists()));
-        self.runtime.block_on(wanted.map(|name| self.download_one(name, dir)).buffer_unordered(LANES).try_collect())
+        // Files of one part share the lanes. A larger one takes them all, so it waits for its turn.
+        let postponed = wanted.map(|name| async move {
+            match self.size(&name).await?.ok_or_else(|| Trouble::Damaged(format!("{name}: missing")))? {
+                size @ ..=PART_BYTES => self.download_one(name, size, dir).await.map(|()| None),
+                size => Ok(Some((name, size))),
+            }
+        });
+        let postponed: Vec<Option<(String, u64)>> =
+            self.runtime.block_on(postponed.buffer_unordered(LANES).try_collect())?;
+        postponed
+            .into_iter()
+            .flatten()
+            .try_for_each(|(name, size)| self.runtime.block_on(self.download_one(name, size, dir)))
     }
 
-    async fn download_one(&self, name: String, dir: &Path) -> Result<()> {
-        let size = self.size(&name).await?.ok_or_else(|| Trouble::Damaged(format!("{name}: missing")))?;
+    async fn download_one(&self, name: String, size: u64, dir: &Path) -> Result<()> {
         // Outside the file's own folder, which may be one whose every file is counted.
         let (path, partial) = (dir.join(&name), dir.join(format!(".partial-{}-{size}", Digest::of(&name))));
         let mut file = File::options().create(true).append(true).open(&partial).map_err(Trouble::io(&partial))?;

@@ -11,6 +11,8 @@ const KEYS: [&str; 2] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
 const ENDPOINTS: [&str; 3] = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
 /// Enough for a hiccup. An outage is waited out by the worker, which can be told to stop.
 const RETRIES: usize = 4;
+/// Retries start for this many time-outs: a request that stalls gets a second try, and no third.
+const RETRY_SPAN: f64 = 1.5;
 
 /// An error names a variable and never its value, which may be a secret.
 pub fn settings(
@@ -41,7 +43,11 @@ pub fn settings(
     }
     let mut builder = AmazonS3Builder::new()
         .with_client_options(options)
-        .with_retry(RetryConfig { max_retries: RETRIES, retry_timeout: storage.timeout(), ..Default::default() })
+        .with_retry(RetryConfig {
+            max_retries: RETRIES,
+            retry_timeout: storage.timeout().mul_f64(RETRY_SPAN),
+            ..Default::default()
+        })
         // Not every server has it, and a checkpoint has few files.
         .with_disable_bulk_delete(true);
     for (name, value) in &variables {

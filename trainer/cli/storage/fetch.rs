@@ -8,6 +8,7 @@ use std::path::Path;
 use rlvr_ledger::{Digest, Run, RunWriter, Setup, SigningKey};
 
 use super::bucket::Bucket;
+use super::inventory::Opened;
 use super::layout::*;
 use super::survey::Held;
 use super::{Result, Trouble, inventory};
@@ -23,6 +24,11 @@ const MAX_JOURNAL_BYTES: u64 = 2 << 30;
 
 pub fn is_unfinished(out: &Path) -> bool {
     out.join(STAGE).exists()
+}
+
+/// Whether a folder with the bucket's steps lacks weights that the bucket has.
+pub fn lacks_checkpoint(held: &Held, out: &Path) -> bool {
+    held.checkpoints.last().copied() > CHECKPOINTS.steps(out).max() || (held.start && !out.join(START).exists())
 }
 
 /// Drops a download that the run has no more use for.
@@ -156,6 +162,15 @@ fn install(held: &Held, stage: &Path, out: &Path, local: Option<&Run>, checkpoin
     names.push(SEALS.name(last));
     // The trainer links it again.
     remove(&out.join(CHECKPOINTS.folder).join("latest"))?;
+    // The machine that went on from the folder's last step may have made that checkpoint again, and signed other bytes.
+    let own = CHECKPOINTS.name(had);
+    if let Some(opened) = Opened::open(out, &own)?
+        && let Some(signed) = signed_checkpoint(stage, had)?
+        && opened.digests()? != signed
+    {
+        remove(&stage.join(TRASH))?;
+        fs::rename(out.join(&own), stage.join(TRASH)).map_err(Trouble::io(&out.join(&own)))?;
+    }
 
     for name in names.iter().filter(|name| stage.join(name).exists()) {
         let target = out.join(name);

@@ -1,7 +1,6 @@
 //! Checkpoint folders in the bucket. S3 cannot rename a folder, so one counts only while its inventory is there: the
 //! list of its files and their digests, which is written after them and deleted before them.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Seek};
 use std::os::unix::fs::MetadataExt;
@@ -11,7 +10,7 @@ use rlvr_ledger::{Digest, Hasher};
 use serde_json::{Value, json};
 
 use super::bucket::Bucket;
-use super::layout::INVENTORIES;
+use super::layout::{Files, INVENTORIES};
 use super::{Result, Trouble};
 
 const VERSION: u32 = 1;
@@ -19,9 +18,6 @@ const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 8 << 20;
 /// The trainer passes over a checkpoint without this file, which protects a copy that another tool made.
 const STATE: &str = "rlvr_state.json";
-
-/// Digests by path within the folder.
-type Files = BTreeMap<String, Digest>;
 
 pub fn name(folder: &str) -> String {
     format!("{}/{}.json", INVENTORIES.folder, folder.rsplit('/').next().unwrap_or(folder))
@@ -41,6 +37,14 @@ fn read(bucket: &Bucket, folder: &str) -> Result<Files> {
         Some(path) => Err(damaged(format!("{path:?} is not a path inside {folder}"))),
         None if files.is_empty() => Err(damaged("it lists no file".into())),
         None => Ok(files),
+    }
+}
+
+/// Whether the bucket's inventory lists just these files.
+pub fn lists(bucket: &Bucket, folder: &str, files: &Files) -> Result<bool> {
+    match read(bucket, folder) {
+        Err(Trouble::Damaged(_)) => Ok(false),
+        listed => Ok(listed? == *files),
     }
 }
 
@@ -96,18 +100,14 @@ impl Opened {
         bucket.put_bytes(&name(&self.folder), format!("{}\n", json!({"version": VERSION, "files": files})).as_bytes())
     }
 
-    /// Whether the bucket's inventory lists just these bytes.
-    pub fn matches(&self, bucket: &Bucket) -> Result<bool> {
+    pub fn digests(&self) -> Result<Files> {
         let mut files = Files::new();
         for (name, file) in &self.files {
             let (mut file, mut hasher) = (file, Hasher::new());
             io::copy(&mut file, &mut hasher).and_then(|_| file.rewind()).map_err(Trouble::io(Path::new(name)))?;
             files.insert(name.clone(), hasher.finish());
         }
-        match read(bucket, &self.folder) {
-            Err(Trouble::Damaged(_)) => Ok(false),
-            listed => Ok(listed? == files),
-        }
+        Ok(files)
     }
 }
 

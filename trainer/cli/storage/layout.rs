@@ -1,9 +1,11 @@
 //! The names that the run folder and its mirror share, as `docs/format.md` specifies them.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use rlvr_ledger::Digest;
 use serde_json::Value;
 
 use super::{Result, Trouble};
@@ -22,6 +24,9 @@ pub const SEALS: Series = Series { folder: "seals", suffix: ".json" };
 pub const CHECKPOINTS: Series = Series { folder: "checkpoints", suffix: "" };
 /// Only in the bucket.
 pub const INVENTORIES: Series = Series { folder: "inventories", suffix: ".json" };
+
+/// A checkpoint's digests, by path within its folder.
+pub type Files = BTreeMap<String, Digest>;
 
 /// A folder with at most one entry per step.
 #[derive(Clone, Copy)]
@@ -57,12 +62,24 @@ pub fn statement(step: u64) -> String {
 
 /// The config that a step brings in, if it does. The folder's `config.toml` may be a later one than the bucket is at.
 pub fn config_set_by(run: &Path, step: u64) -> Result<Option<String>> {
-    let path = run.join(statement(step));
+    Ok(signed_field(&run.join(statement(step)), "config_text")?.as_str().map(str::to_owned))
+}
+
+/// What the step's seal, or else the next manifest, says of its checkpoint. `None` if neither signs one.
+pub fn signed_checkpoint(run: &Path, step: u64) -> Result<Option<Files>> {
+    let signers = [(SEALS.name(step), "checkpoint"), (MANIFESTS.name(step + 1), "previous_checkpoint")];
+    let Some((name, field)) = signers.into_iter().find(|(name, _)| run.join(name).exists()) else { return Ok(None) };
+    let path = run.join(name);
+    serde_json::from_value(signed_field(&path, field)?).map_err(Trouble::io(&path))
+}
+
+/// The ledger has checked the signature already.
+fn signed_field(path: &Path, field: &str) -> Result<Value> {
     let read = || -> std::result::Result<Value, Box<dyn std::error::Error>> {
-        let envelope: Value = serde_json::from_slice(&fs::read(&path)?)?;
+        let envelope: Value = serde_json::from_slice(&fs::read(path)?)?;
         Ok(serde_json::from_slice(&BASE64_STANDARD.decode(envelope["payload"].as_str().unwrap_or_default())?)?)
     };
-    Ok(read().map_err(Trouble::io(&path))?["predicate"]["config_text"].as_str().map(str::to_owned))
+    Ok(read().map_err(Trouble::io(path))?["predicate"][field].clone())
 }
 
 /// The lock that the trainer holds while it writes.

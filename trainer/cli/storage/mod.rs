@@ -146,7 +146,7 @@ fn catch_up(bucket: &Bucket, held: &Held, out: &Path, run: Option<&Run>, start: 
         (None, Some(_)) => return Err(Trouble::Conflict("already holds a run, which --resume continues".into())),
         (Some(run), Some(_)) => match held.standing(bucket, out, run.last_step())? {
             Standing::Behind => true,
-            Standing::Level => fetch::is_unfinished(out),
+            Standing::Level => fetch::is_unfinished(out) || fetch::lacks_checkpoint(held, out),
             Standing::Ahead => false,
         },
     };

@@ -30,7 +30,7 @@ pub struct Push {
     keys: Option<Digest>,
     /// Checkpoints that the trainer found damaged, each with the time that tells it from the one made in its place.
     unsound: BTreeMap<u64, Option<SystemTime>>,
-    /// Those of the bucket that a fetch found damaged, until they are replaced.
+    /// Those of the bucket that are known to be unusable, until they are replaced.
     damaged: Vec<u64>,
     may_delete: bool,
 }
@@ -64,7 +64,7 @@ impl Push {
         fs::metadata(self.run.join(CHECKPOINTS.name(step))).and_then(|found| found.modified()).ok()
     }
 
-    /// Sends every committed step, then at most one checkpoint, and says whether it did send one.
+    /// Sends every committed step, then at most one checkpoint, and says whether another is waiting.
     /// With nothing new in the folder it makes no request.
     pub fn pass(&mut self) -> Result<bool> {
         if !std::mem::take(&mut self.current) {
@@ -83,7 +83,6 @@ impl Push {
             self.send_step(self.sent + 1)?;
             self.sent += 1;
         }
-        let found = checkpoint.is_some();
         if let Some((step, Some(opened))) = checkpoint {
             self.check_untaken(self.sent + 1)?;
             JOURNALS.into_iter().zip(journals).try_for_each(|(name, found)| self.send(name, found))?;
@@ -93,7 +92,7 @@ impl Push {
             self.prune()?;
         }
         self.current = true;
-        Ok(found)
+        Ok(!self.wanted_checkpoints().is_empty())
     }
 
     /// Sends everything, once the trainer has let go of the folder. Only then does `sft.jsonl` stand still.
@@ -113,10 +112,9 @@ impl Push {
             let folder = CHECKPOINTS.name(step);
             let opened =
                 Opened::open(&self.run, &folder)?.ok_or_else(|| Trouble::io(&self.run.join(&folder))("missing"))?;
-            if !opened.matches(&self.bucket)? {
-                self.held.checkpoints.remove(&step);
-                inventory::delete(&self.bucket, &folder)?;
+            if !self.keep_if_same(step, &opened.digests()?)? {
                 opened.upload(&self.bucket)?;
+                self.damaged.retain(|&other| other != step);
                 self.held.checkpoints.insert(step);
             }
             self.create(&seal)?;
@@ -190,6 +188,13 @@ impl Push {
             self.send_if_there(&trajectory)?;
         }
         self.held.trajectories.insert(step);
+        // The bucket's checkpoint may be a lost machine's, and this one has signed another in its place.
+        if !self.held.manifests.contains(&step)
+            && self.held.checkpoints.contains(&(step - 1))
+            && let Some(signed) = signed_checkpoint(&self.run, step - 1)?
+        {
+            self.keep_if_same(step - 1, &signed)?;
+        }
         if !self.held.seals.contains(&(step - 1)) && SEALS.exists(&self.run, step - 1) {
             self.create(&SEALS.name(step - 1))?;
             self.held.seals.insert(step - 1);
@@ -199,6 +204,21 @@ impl Push {
             self.held.manifests.insert(step);
         }
         if is_new { self.send_config(step) } else { Ok(()) }
+    }
+
+    /// Takes the bucket's checkpoint of `step` away unless it has just these files, and says whether it has.
+    fn keep_if_same(&mut self, step: u64, files: &Files) -> Result<bool> {
+        let folder = CHECKPOINTS.name(step);
+        if inventory::lists(&self.bucket, &folder, files)? {
+            return Ok(true);
+        }
+        self.held.checkpoints.remove(&step);
+        match inventory::delete(&self.bucket, &folder) {
+            // Keys that cannot delete may still write over it.
+            Err(Trouble::Denied(_)) => self.damaged.push(step),
+            deleted => deleted?,
+        }
+        Ok(false)
     }
 
     /// Comes before anything is overwritten, and is the only guard on a server that ignores conditional writes.
