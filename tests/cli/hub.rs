@@ -3,6 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
+use std::process::Stdio;
 
 use serde_json::json;
 
@@ -22,6 +23,12 @@ fn answer(path: &str) -> Result<Vec<u8>, u16> {
         ["lab", "tiny", ..] => Err(404),
         ["lab", "flaky", _, _, "generation_config.json"] => Err(400),
         ["lab", "flaky", ..] => answer(&path.replace("flaky", "tiny")),
+        ["lab", "sharded", _, _, "model.safetensors"] => Err(404),
+        ["lab", "sharded", _, _, "model.safetensors.index.json"] => Err(400),
+        ["lab", "sharded", ..] => answer(&path.replace("sharded", "tiny")),
+        // An endpoint that ends in a status gives that to every request.
+        ["429", ..] => Err(429),
+        ["503", ..] => Err(503),
         ["lab", "gated", ..] => Err(403),
         ["api", "datasets", "lab", "sums", "tree", "v1"] => {
             Ok(json!(DATA.map(|(path, _)| json!({"type": "file", "oid": "0", "size": 1, "path": path})))
@@ -35,14 +42,18 @@ fn answer(path: &str) -> Result<Vec<u8>, u16> {
     }
 }
 
+fn etag(body: &[u8]) -> String {
+    let mut tag = DefaultHasher::new();
+    body.hash(&mut tag);
+    format!("{:x}", tag.finish())
+}
+
 fn respond(mut stream: TcpStream) {
     let request: Vec<String> =
         BufReader::new(&stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
     let (status, body) =
         answer(request[0].split(' ').nth(1).unwrap()).map_or_else(|status| (status, Vec::new()), |body| (200, body));
-    let mut tag = DefaultHasher::new();
-    body.hash(&mut tag);
-    let headers = format!("ETag: \"{:x}\"\r\nX-Repo-Commit: {COMMIT}\r\nContent-Length: {}", tag.finish(), body.len());
+    let headers = format!("ETag: \"{}\"\r\nX-Repo-Commit: {COMMIT}\r\nContent-Length: {}", etag(&body), body.len());
     write!(stream, "HTTP/1.1 {status} Mock\r\n{headers}\r\nConnection: close\r\n\r\n").unwrap();
     stream.write_all(if request[0].starts_with("HEAD") { &[] } else { &body }).unwrap();
 }
@@ -64,13 +75,17 @@ fn train(project: &Project, hub: &str, options: &str) -> Ran {
 }
 
 fn train_with_timeout(project: &Project, hub: &str, options: &str, seconds: &str) -> Ran {
+    command(project, hub, options, seconds).output().unwrap().into()
+}
+
+fn command(project: &Project, hub: &str, options: &str, seconds: &str) -> Command {
     let mut command = project.command(&format!("train run.toml --set steps=1 {options}"));
     command
         .env_remove("HF_HUB_OFFLINE")
         .env("HF_ENDPOINT", hub)
         .env("HF_HUB_DOWNLOAD_TIMEOUT", seconds)
         .env("NO_PROXY", "127.0.0.1");
-    command.output().unwrap().into()
+    command
 }
 
 #[test]
@@ -90,6 +105,32 @@ fn a_hub_model_trains_like_its_folder_and_then_needs_no_network() {
 }
 
 #[test]
+fn a_cached_model_starts_while_the_hub_is_overloaded() {
+    let (project, hub) = (Project::new(), serve());
+    train(&project, &hub, "--set model.name=lab/tiny").expect(0, &[]);
+    for status in [429, 503] {
+        let options = format!("--set model.name=lab/tiny --set out=run{status}");
+        let ran = train(&project, &format!("{hub}/{status}"), &options).expect(0, &[]);
+        assert!(!ran.stderr.contains("taking it"), "{}", ran.stderr);
+    }
+}
+
+#[test]
+fn a_file_that_another_process_is_downloading_is_waited_for() {
+    let (project, locks) = (Project::new(), "hf/hub/.locks/models--lab--tiny");
+    let tag = etag(project.read("tiny/config.json").as_bytes());
+    fs::create_dir_all(project.path(locks)).unwrap();
+    let lock = fs::File::create(project.path(&format!("{locks}/{tag}.lock"))).unwrap();
+    lock.lock().unwrap();
+    let mut command = command(&project, &serve(), "--set model.name=lab/tiny", "60");
+    let mut child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut log = BufReader::new(child.stderr.take().unwrap()).lines();
+    let waited = log.any(|line| line.unwrap().contains("waiting for another process"));
+    lock.unlock().unwrap();
+    assert_eq!((waited, child.wait().unwrap().code()), (true, Some(0)));
+}
+
+#[test]
 fn a_model_that_cannot_be_had_is_bad_input() {
     let (project, hub) = (Project::new(), serve());
     train(&project, &hub, "--set model.name=lab/unknown").expect(2, &["lab/unknown", "not found"]);
@@ -99,6 +140,11 @@ fn a_model_that_cannot_be_had_is_bad_input() {
         .expect(2, &["generation_config.json is not in the cache"]);
     train(&project, &hub, "--set model.name=lab/gated").expect(2, &["lab/gated", "HF_TOKEN"]);
     train(&project, &hub, "--set model.name=lab/tiny --set model.revision=v9").expect(2, &["v9"]);
+    for revision in ["/main", "../main", "main?x"] {
+        train(&project, &hub, &format!("--set model.name=lab/tiny --set model.revision={revision}"))
+            .expect(2, &["must be a branch, tag or commit"]);
+    }
+    train(&project, &hub, "--set model.name=lab/sharded").expect(2, &["HTTP error: 400"]);
     train(&project, &hub, "--set model.name=lab/tiny?x=1").expect(2, &["neither a folder nor a Hub id"]);
     let (silent, address) = listen();
     train_with_timeout(&project, &address, "--set model.name=lab/tiny", "1").expect(2, &["does not answer"]);

@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::fs;
 use std::path::PathBuf;
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -28,8 +27,8 @@ const NOTEWORTHY_BYTES: u64 = 5 << 20;
 #[derive(Default)]
 pub struct Hub {
     connection: OnceLock<Result<(Runtime, HFClient), String>>,
-    /// The Hub stayed silent once, so from then on only the cache is asked.
-    silent: AtomicBool,
+    /// How the Hub failed. From then on only the cache is asked.
+    down: OnceLock<String>,
 }
 
 enum Failure {
@@ -53,8 +52,12 @@ impl From<HFError> for Failure {
                 context.status.as_u16()
             }
             HFError::RepoNotFound { .. } => 404,
+            HFError::RateLimited { .. } => 429,
             _ => 0,
         };
+        if matches!(status, 408 | 429 | 500..) {
+            return Self::Uncached(format!("the Hub answers {status}; try again later"));
+        }
         // The Hub answers 401 for a repository that does not exist, so as not to reveal private ones.
         Self::Other(match status {
             401 | 404 => format!("it is not found on the Hub; check the name and the revision, and {TOKEN}"),
@@ -121,7 +124,7 @@ impl Hub {
     fn is_offline(&self) -> bool {
         let asked = std::env::var("HF_HUB_OFFLINE")
             .is_ok_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()));
-        asked || self.silent.load(Relaxed)
+        asked || self.down.get().is_some()
     }
 
     /// `None` if `work` went on for the whole time-out while `moved` stayed the same.
@@ -149,13 +152,26 @@ impl Hub {
         let request = repo.download_file().filename(name).revision(revision).local_files_only(offline);
         let result = self.watch(request.progress(Arc::new(Download(bar.clone()))).send(), || bar.position());
         bar.finish_and_clear();
-        match result.map_err(Failure::Other)? {
-            Some(result) => Ok(result?),
-            None if offline => Err(Failure::Uncached(OFFLINE.to_owned())),
-            None => {
-                self.silent.store(true, Relaxed);
+        let failure = match result.map_err(Failure::Other)? {
+            Some(Ok(path)) => return Ok(path),
+            // hf-hub waits ten seconds. Left to take the lock itself, it would download the file a second time.
+            Some(Err(HFError::CacheLockTimeout { path })) => {
+                note(format!("waiting for another process, which is downloading {name}"));
+                let waited = fs::File::create(&path).and_then(|lock| lock.lock());
+                waited.map_err(|error| Failure::Other(format!("{}: {error}", path.display())))?;
+                return self.file(repo, revision, name);
+            }
+            Some(Err(error)) => error.into(),
+            None => Failure::Uncached(OFFLINE.to_owned()),
+        };
+        match failure {
+            // The cache also knows which files a repository does not have.
+            Failure::Uncached(why) if !offline => {
+                _ = self.down.set(why);
                 self.file(repo, revision, name)
             }
+            Failure::Uncached(why) => Err(Failure::Uncached(self.down.get().cloned().unwrap_or(why))),
+            failure => Err(failure),
         }
     }
 }
@@ -207,7 +223,15 @@ impl rlvr_grpo::Hub for Hub {
 
     fn weights(&self, id: &str, folder: &Folder) -> Result<(), String> {
         let require = |file: &str| self.require(id, commit(folder), file).map(drop);
-        require(Folder::WEIGHTS).or_else(|error| require(Folder::WEIGHTS_INDEX).or(Err(error)))?;
+        if let Err(whole) = self.model_file(id, commit(folder), Folder::WEIGHTS)
+            && let Err(index) = self.model_file(id, commit(folder), Folder::WEIGHTS_INDEX)
+        {
+            let (failure, file) = match (&whole, &index) {
+                (Failure::Absent, Failure::Uncached(_) | Failure::Other(_)) => (index, Folder::WEIGHTS_INDEX),
+                _ => (whole, Folder::WEIGHTS),
+            };
+            return Err(format!("model {}", failure.explain(id, commit(folder), file)));
+        }
         folder.weight_files().map_err(|error| error.to_string())?.iter().try_for_each(|file| require(file))
     }
 }
