@@ -25,6 +25,8 @@ const MAY_CHANGE: [&str; 10] = [
 fn flatten(key: String, value: &Value, into: &mut BTreeMap<String, String>) {
     let inner = |part: &str| if key.is_empty() { part.to_owned() } else { format!("{key}.{part}") };
     match value {
+        // Whole, because the order of its keys shows in the prompt.
+        _ if key.starts_with("model.template_args.") => _ = into.insert(key, value.to_string()),
         Value::Table(table) => table.iter().for_each(|(part, value)| flatten(inner(part), value, into)),
         Value::Array(list) if list.iter().any(Value::is_table) => {
             list.iter().enumerate().for_each(|(index, value)| flatten(inner(&index.to_string()), value, into));

@@ -3,7 +3,7 @@
 use super::Config;
 
 /// Names from TRL and PEFT, with ours.
-const FOREIGN: [(&str, &str); 14] = [
+const FOREIGN: [(&str, &str); 16] = [
     ("learning_rate", "optim.lr"),
     ("lr_scheduler_type", "optim.schedule"),
     ("warmup_steps", "optim.warmup"),
@@ -16,6 +16,9 @@ const FOREIGN: [(&str, &str); 14] = [
     ("max_steps", "steps"),
     ("save_steps", "checkpoint.every"),
     ("output_dir", "out"),
+    ("chat_template_kwargs", "model.template_args"),
+    // Ours too, but not among the serialised defaults.
+    ("template_args", "model.template_args"),
     ("r", "lora.rank"),
     ("target_modules", "lora.targets"),
 ];

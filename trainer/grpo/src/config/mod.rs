@@ -8,6 +8,7 @@ mod storage;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
@@ -77,6 +78,8 @@ pub(crate) struct Model {
     pub device: Device,
     pub dtype: Precision,
     pub kernels: Kernels,
+    /// `to_toml` writes these itself.
+    #[serde(skip_serializing)]
     pub template_args: serde_json::Map<String, serde_json::Value>,
 }
 
@@ -334,7 +337,17 @@ impl Config {
         config.grpo.epsilon_high = Some(self.grpo.epsilon_high());
         config.eval.temperature = Some(self.eval_temperature());
         config.eval.max_tokens = Some(self.eval_max_tokens());
-        toml::to_string(&config).map_err(|error| Error::Input(format!("the config cannot be stored: {error}")))
+        let unstorable = |error: toml::ser::Error| Error::Input(format!("the config cannot be stored: {error}"));
+        let mut text = toml::to_string(&config).map_err(unstorable)?;
+        if !self.model.template_args.is_empty() {
+            text += "\n[model.template_args]\n";
+        }
+        // A prompt shows a tool's keys in their order. Only inline tables keep that: others put plain values first.
+        for (key, value) in &self.model.template_args {
+            let inline = toml::Value::try_from(BTreeMap::from([(key, value)])).map_err(unstorable)?.to_string();
+            text.extend([inline[1..inline.len() - 1].trim(), "\n"]);
+        }
+        Ok(text)
     }
 
     /// Visits every local path, with its dotted key.

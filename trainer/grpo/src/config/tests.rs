@@ -124,6 +124,20 @@ fn a_resume_names_every_change_that_would_make_another_run() {
 }
 
 #[test]
+fn template_arguments_keep_their_order_when_stored_and_a_resume_holds_to_it() {
+    let with = |tool: &str| format!("{BASE}[model.template_args]\ntools = [{{ {tool} }}]\n\"a b\" = \"}}\\n\"\n");
+    let config = parse(&with("function = { parameters = { x = {} }, name = 'f' }, type = 't'"), &[]).unwrap();
+    let stored = parse(&config.resolved().unwrap(), &[]).unwrap();
+    assert_eq!(
+        serde_json::to_string(&stored.model.template_args).unwrap(),
+        r#"{"tools":[{"function":{"parameters":{"x":{}},"name":"f"},"type":"t"}],"a b":"}\n"}"#
+    );
+    config.check_continues(&stored).unwrap();
+    let reordered = parse(&with("type = 't', function = { parameters = { x = {} }, name = 'f' }"), &[]).unwrap();
+    assert!(reordered.check_continues(&stored).unwrap_err().to_string().contains("`model.template_args.tools`"));
+}
+
+#[test]
 fn every_shipped_config_loads_and_reads_back() {
     let files = fs::read_dir(repository().join("configs")).unwrap().map(|entry| entry.unwrap().path());
     let files: Vec<_> = files.filter(|file| file.extension().is_some_and(|extension| extension == "toml")).collect();
