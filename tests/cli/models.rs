@@ -146,3 +146,38 @@ fn a_merge_overwrites_nothing_and_leaves_nothing_half_done() {
     assert!(!project.path("merged/stale").exists() && !project.path(".merged.rlvr-partial").exists());
     assert_eq!(read_json(&project, "merged/config.json")["dtype"], "float32");
 }
+
+#[test]
+fn changed_weights_are_refused_wherever_a_checkpoint_is_taken() {
+    for (rank, file) in [(4, "adapter_model.safetensors"), (0, "model.safetensors")] {
+        let (project, options) = (Project::new(), format!("--set steps=1 --set lora.rank={rank}"));
+        project.train(&options);
+        let file = project.path("run/checkpoints/latest").join(file);
+        let mut bytes = fs::read(&file).unwrap();
+        *bytes.last_mut().unwrap() ^= 1;
+        fs::write(file, bytes).unwrap();
+        let from = format!("train run.toml {options} --set out=next --from");
+        for command in ["merge --out merged", "eval run.toml --checkpoint", from.as_str()] {
+            project.rlvr(&format!("{command} run/checkpoints/latest")).expect(2, &["do not match the digest"]);
+        }
+    }
+}
+
+#[test]
+fn an_adapters_own_template_is_not_passed_over_in_silence() {
+    let project = family("qwen2");
+    project.write("adapter/chat_template.jinja", "{{ messages }}");
+    for command in ["merge adapter --base tiny --out merged", "eval run.toml --checkpoint adapter"] {
+        project.rlvr(command).expect(0, &["another chat template"]);
+    }
+}
+
+#[test]
+fn the_template_for_tools_reaches_a_full_checkpoint_and_its_merge() {
+    let (project, name) = (Project::new(), "additional_chat_templates/tool_use.jinja");
+    fs::create_dir(project.path("tiny/additional_chat_templates")).unwrap();
+    project.write(&format!("tiny/{name}"), "{{ tools }}");
+    project.train("--set steps=1 --set lora.rank=0");
+    project.rlvr("merge run/checkpoints/latest --out merged").expect(0, &[]);
+    assert_eq!(project.read(&format!("merged/{name}")), "{{ tools }}");
+}

@@ -22,17 +22,17 @@ const OPTIMISER: &str = "optimizer.safetensors";
 const PARTIAL: &str = ".partial";
 
 #[derive(Serialize, Deserialize)]
-struct State {
+pub(crate) struct State {
     version: u32,
     step: u64,
     updates: u64,
     /// Digests of the base model, of the trainable weights, and of the optimiser's file.
     model: Option<Digest>,
-    weights: Digest,
+    pub weights: Digest,
     optimizer: Digest,
 }
 
-fn read_state(dir: &Path) -> Result<State> {
+pub(crate) fn read_state(dir: &Path) -> Result<State> {
     let file = dir.join(STATE);
     let refuse = |cause: String| Error::Input(format!("{}: {cause}", file.display()));
     let bytes = fs::read(&file).map_err(|error| refuse(error.to_string()))?;
@@ -68,7 +68,7 @@ fn discard(dir: &Path) -> io::Result<()> {
     remove(&partial)
 }
 
-fn sync(path: &Path) -> io::Result<()> {
+pub(crate) fn sync(path: &Path) -> io::Result<()> {
     if path.is_dir() {
         fs::read_dir(path)?.try_for_each(|entry| sync(&entry?.path()))?;
     }

@@ -9,6 +9,7 @@ use rlvr_envs::{Case, Context, EnvConfig, Environment, Finding, Loaded, Report, 
 use rlvr_ledger::{Digest, Hasher};
 use rlvr_model::{Chat, Folder, Gpu, Kernels, Model, Saved, Settings};
 
+use crate::checkpoint::STATE;
 use crate::{Config, Error, Result, checkpoint};
 
 /// The Hugging Face Hub, which only the binary knows how to reach.
@@ -68,16 +69,44 @@ fn base_folder(config: &Config, hub: &dyn Hub) -> Result<Folder> {
     }
     if !name.is_absolute() {
         let revision = config.model.revision.as_deref().unwrap_or("main");
+        // It becomes part of a URL, and of a path in the cache.
+        let allowed = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
+        if !revision.split('/').all(|part| !matches!(part, "" | "." | "..") && part.chars().all(allowed)) {
+            return Err(Error::Input(format!(
+                "the model's revision {revision:?} must be a branch, tag or commit, such as main or refs/pr/3"
+            )));
+        }
         return Ok(Folder::open(&hub.model(&name.to_string_lossy(), revision).map_err(Error::Input)?)?);
     }
     if !name.is_dir() {
         return Err(Error::Input(format!("`model.name`: there is no folder {}", name.display())));
     }
-    let folder = Folder::open(name)?;
-    match folder.weight_files()?.iter().find(|file| !name.join(file).is_file()) {
-        Some(file) => Err(Error::Input(format!("{} is missing", name.join(file).display()))),
+    with_weights(Folder::open(name)?)
+}
+
+fn with_weights(folder: Folder) -> Result<Folder> {
+    let missing = folder.weight_files()?.iter().map(|file| folder.path().join(file)).find(|file| !file.is_file());
+    match missing {
+        Some(file) => Err(Error::Input(format!("{} is missing, or is not a regular file", file.display()))),
         None => Ok(folder),
     }
+}
+
+/// Refuses one of our checkpoints whose weights are not the ones that were saved. Those of other tools do not say.
+pub(crate) fn check_weights(saved: &Saved) -> Result<()> {
+    if !saved.path().join(STATE).exists() {
+        return Ok(());
+    }
+    let mut hasher = Hasher::new();
+    saved.trainable_bytes(|bytes| hasher.update(bytes))?;
+    if hasher.finish() != checkpoint::read_state(saved.path())?.weights {
+        return Err(Error::Input(format!(
+            "{}: the weights do not match the digest in {STATE}, so they are damaged. If you changed them on purpose, \
+             use a copy without that file",
+            saved.path().display()
+        )));
+    }
+    Ok(())
 }
 
 impl Job {
@@ -85,7 +114,7 @@ impl Job {
     pub fn open(config: &Config, loaded: &[Loaded], start: Option<&Path>, hub: &dyn Hub) -> Result<Self> {
         let start = start.map(Saved::open).transpose()?;
         let folder = match &start {
-            Some(Saved::Full(folder)) => folder.clone(),
+            Some(Saved::Full(folder)) => with_weights(folder.clone())?,
             _ => base_folder(config, hub)?,
         };
         let chat = Chat::open(&folder, &config.model.template_args)?;
@@ -107,7 +136,21 @@ impl Job {
             job.config.model.revision =
                 job.folder.path().file_name().map(|commit| commit.to_string_lossy().into_owned());
         }
+        job.start.iter().try_for_each(|start| job.warn_of_unused(start))?;
         Ok(job)
+    }
+
+    /// TRL saves a tokenizer and a template beside an adapter, which may not be those of its base model.
+    pub fn warn_of_unused(&self, saved: &Saved) -> Result<()> {
+        let Saved::Adapter { path, .. } = saved else { return Ok(()) };
+        for part in self.chat.differences(&self.folder, path)? {
+            tracing::warn!(
+                "{} has another {part} than its base model, and only the base model's is used. To use the adapter's, \
+                 copy its tokenizer and template files into a copy of the base model",
+                path.display()
+            );
+        }
+        Ok(())
     }
 
     /// The base model's id, if it comes from the Hub.
@@ -156,6 +199,7 @@ impl Job {
     }
 
     pub fn load_model(&self, settings: Settings<'_>) -> Result<Model> {
+        self.start.iter().try_for_each(check_weights)?;
         let Some(adapter @ Saved::Adapter { path, .. }) = &self.start else {
             return Ok(Model::load(&self.folder, settings)?);
         };

@@ -1,14 +1,13 @@
 //! A checkpoint as a plain Hugging Face model: finding its base, and a folder that appears whole or not at all.
 
 use std::fs::{self, File, TryLockError};
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rlvr_model::{Dtype, Rounding, Saved};
 
 use crate::config::Device;
-use crate::job::Job;
+use crate::job::{Job, check_weights};
 use crate::start::START;
 use crate::{Config, Error, Hub, Result, checkpoint};
 
@@ -28,6 +27,7 @@ pub fn merge(
     let checkpoint = &checkpoint.canonicalize().unwrap_or_else(|_| checkpoint.to_owned());
     let saved = Saved::open(checkpoint)?;
     let out = vacant(out, checkpoint)?;
+    check_weights(&saved)?;
     let config = training_config(checkpoint, &saved, base)?;
     let open_base = || -> Result<Job> {
         if config.model.name.as_os_str().is_empty() {
@@ -44,6 +44,7 @@ pub fn merge(
     let (job, before) = match &saved {
         Saved::Adapter { .. } => {
             let job = open_base().map_err(|error| Error::Input(format!("{error}; {NAME_IT}")))?;
+            job.warn_of_unused(&saved)?;
             let folder = job.folder.clone();
             (job, Some(folder))
         }
@@ -127,9 +128,6 @@ fn vacant(out: &Path, checkpoint: &Path) -> Result<PathBuf> {
 /// The hidden name is always the same, so that the next try clears what a kill left behind.
 fn write_whole<T>(out: &Path, fill: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
     let partial = out.with_file_name(format!(".{}.rlvr-partial", out.file_name().unwrap_or_default().display()));
-    let each_file = |work: fn(PathBuf) -> io::Result<()>| {
-        fs::read_dir(&partial).and_then(|mut entries| entries.try_for_each(|entry| work(entry?.path())))
-    };
     let lock = fs::create_dir_all(&partial).and_then(|()| File::open(&partial)).map_err(Error::io(out))?;
     if partial.is_symlink() {
         return Err(Error::Input(format!("{} is in the way; remove it", partial.display())));
@@ -138,10 +136,11 @@ fn write_whole<T>(out: &Path, fill: impl FnOnce(&Path) -> Result<T>) -> Result<T
     if matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
         return Err(Error::Input(format!("another merge is writing {}", out.display())));
     }
-    let result = each_file(fs::remove_file).map_err(Error::io(&partial)).and_then(|()| fill(&partial));
+    let remove = |path: PathBuf| if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+    let cleared = fs::read_dir(&partial).and_then(|mut entries| entries.try_for_each(|entry| remove(entry?.path())));
+    let result = cleared.map_err(Error::io(&partial)).and_then(|()| fill(&partial));
     let publish = || {
-        each_file(|file| File::open(file)?.sync_all())?;
-        lock.sync_all()?;
+        checkpoint::sync(&partial)?;
         fs::rename(&partial, out)?;
         File::open(out.join(".."))?.sync_all()
     };

@@ -1,11 +1,11 @@
 //! Messages to token ids through the model's own chat template, and sampled ids back to text.
 
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
-use crate::template::Template;
+use crate::template::{Template, sources};
 use crate::vocabulary::{GUARD, Guarded, Vocabulary};
 use crate::{Error, Folder, Result};
 
@@ -24,16 +24,38 @@ pub struct Chat {
 impl Chat {
     /// `template_args` are what transformers' `apply_chat_template` takes as keywords, such as `enable_thinking`.
     pub fn open(folder: &Folder, template_args: &Map<String, Value>) -> Result<Self> {
-        let settings = folder.json("tokenizer_config.json")?;
+        let settings = folder.json(Folder::SETTINGS)?;
         let bad_tokenizer = |error| Error::input(&folder.path().join(Folder::TOKENIZER), error);
         let vocabulary = Vocabulary::open(folder, &settings).map_err(bad_tokenizer)?;
         let mut variables = special_tokens(&[&folder.json("special_tokens_map.json")?, &settings]);
         let eos = variables.get("eos_token").and_then(Value::as_str).and_then(|eos| vocabulary.id(eos));
         let stop = stop_tokens(folder, eos)?;
-        variables.extend(template_args.clone());
+        // These two are data. Any other argument may well be meant as a token, as `bos_token` is.
+        variables.extend(template_args.iter().map(|(name, value)| match name.as_str() {
+            "tools" | "documents" => (name.clone(), vocabulary.guard(value, Guarded::All)),
+            _ => (name.clone(), value.clone()),
+        }));
         let template = Template::open(folder, &settings, variables)?;
         let opening = if template.is_plain() { vocabulary.opening().map_err(bad_tokenizer)? } else { Vec::new() };
         Ok(Self { folder: folder.path().to_owned(), vocabulary, template, opening, stop })
+    }
+
+    /// Names what an adapter's folder has of its own that differs from this chat, which was opened from `base`.
+    /// Files are compared by meaning, since transformers writes them anew.
+    pub fn differences(&self, base: &Folder, adapter: &Path) -> Result<Vec<&'static str>> {
+        let own = Folder::of(adapter, base.architecture().clone())?;
+        let settings = own.json(Folder::SETTINGS)?;
+        let tokenizer = adapter.join(Folder::TOKENIZER).exists()
+            && !Vocabulary::open(&own, &settings).is_ok_and(|own| own.has_same_tokens(&self.vocabulary));
+        let template = self.template.replacement.is_none() && {
+            let templates = sources(&own, &settings)?;
+            templates[0].is_some() && templates != sources(base, &base.json(Folder::SETTINGS)?)?
+        };
+        let special = special_tokens(&[&own.json("special_tokens_map.json")?, &settings]);
+        let eos = special.get("eos_token").and_then(Value::as_str);
+        let stop = eos.is_some_and(|eos| self.vocabulary.id(eos).is_none_or(|id| !self.is_stop(id)));
+        let parts = [(tokenizer, "tokenizer"), (template, "chat template"), (stop, "stop token")];
+        Ok(parts.into_iter().filter_map(|(differs, part)| differs.then_some(part)).collect())
     }
 
     pub fn is_stop(&self, token: u32) -> bool {

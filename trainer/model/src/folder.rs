@@ -8,6 +8,9 @@ use serde_json::Value;
 
 use crate::{Architecture, Error, Result};
 
+/// For each file other than weights. Llama 3's tokenizer has 17 MB.
+const MAX_SMALL_BYTES: u64 = 64 << 20;
+
 /// A model folder whose architecture is supported. Opening it reads no weights.
 #[derive(Clone, Debug)]
 pub struct Folder {
@@ -22,9 +25,11 @@ impl Folder {
     pub const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
     pub(crate) const GENERATION: &str = "generation_config.json";
     pub(crate) const TEMPLATE: &str = "chat_template.jinja";
+    pub(crate) const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
+    pub(crate) const SETTINGS: &str = "tokenizer_config.json";
     /// Files that are read where the model has them.
-    pub const OPTIONAL: [&str; 4] =
-        ["tokenizer_config.json", "special_tokens_map.json", Self::GENERATION, Self::TEMPLATE];
+    pub const OPTIONAL: [&str; 5] =
+        [Self::SETTINGS, "special_tokens_map.json", Self::GENERATION, Self::TEMPLATE, Self::TOOL_TEMPLATE];
 
     pub fn open(path: &Path) -> Result<Self> {
         let config = path.join(Self::CONFIG);
@@ -35,7 +40,14 @@ impl Folder {
             ));
         }
         let architecture = Architecture::parse(&read_json(&config)?).map_err(|cause| Error::input(&config, cause))?;
-        Ok(Self { path: path.to_owned(), architecture })
+        Self::of(path, architecture)
+    }
+
+    /// The folder need not have a config, as an adapter's has none.
+    pub(crate) fn of(path: &Path, architecture: Architecture) -> Result<Self> {
+        let folder = Self { path: path.to_owned(), architecture };
+        folder.small_files().try_for_each(|name| check_file(&path.join(name), MAX_SMALL_BYTES))?;
+        Ok(folder)
     }
 
     pub fn path(&self) -> &Path {
@@ -79,7 +91,17 @@ impl Folder {
     }
 }
 
+/// Reading a pipe or a device might never end.
+pub(crate) fn check_file(path: &Path, max_bytes: u64) -> Result<()> {
+    match fs::metadata(path).map_err(|error| Error::input(path, error))? {
+        found if !found.is_file() => Err(Error::input(path, "not a regular file")),
+        found if found.len() > max_bytes => Err(Error::input(path, format!("it may have at most {max_bytes} bytes"))),
+        _ => Ok(()),
+    }
+}
+
 pub(crate) fn read_json(path: &Path) -> Result<Value> {
+    check_file(path, MAX_SMALL_BYTES)?;
     let bytes = fs::read(path).map_err(|error| Error::input(path, error))?;
     serde_json::from_slice(&bytes).map_err(|error| Error::input(path, error))
 }

@@ -11,7 +11,7 @@ use safetensors::Dtype as Stored;
 use safetensors::tensor::{Metadata, TensorInfo};
 
 use crate::model::{refuse_leftovers, take_tensor};
-use crate::store::{ADAPTER_WEIGHTS, TensorFile, config_with_dtype, format_note, write_json};
+use crate::store::{ADAPTER_WEIGHTS, TensorFile, config_with_dtype, format_note, write_file, write_json};
 use crate::{Chat, Error, Folder, Lora, Result, Saved, read_tensors};
 
 /// About so many weights are in memory at once. Tests take few, so that a tiny matrix has several pieces too.
@@ -217,14 +217,14 @@ fn header(weights: &Weights, dtype: Dtype) -> std::result::Result<Vec<u8>, safet
 }
 
 fn write_small_files(folder: &Folder, chat: &Chat, dtype: Dtype, into: &Path) -> Result<()> {
-    let write = |name: &str, bytes: &[u8]| {
-        fs::write(into.join(name), bytes).map_err(|error| Error::write(&into.join(name), error))
-    };
-    for (name, path) in folder.small_files().map(|name| (name, folder.path().join(name))) {
-        write(name, &fs::read(&path).map_err(|error| Error::input(&path, error))?)?;
+    let replacement = chat.replacement_template();
+    // A replacement serves conversations with tools too.
+    for name in folder.small_files().filter(|&name| name != Folder::TOOL_TEMPLATE || replacement.is_none()) {
+        let path = folder.path().join(name);
+        write_file(into, name, &fs::read(&path).map_err(|error| Error::input(&path, error))?)?;
     }
-    if let Some(template) = chat.replacement_template() {
-        write(Folder::TEMPLATE, template.as_bytes())?;
+    if let Some(template) = replacement {
+        write_file(into, Folder::TEMPLATE, template.as_bytes())?;
     }
     write_json(&into.join(Folder::CONFIG), &config_with_dtype(folder, dtype.names().0)?)?;
 

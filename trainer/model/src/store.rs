@@ -1,6 +1,6 @@
 //! Trained weights on disk: a PEFT adapter, or a model folder for transformers.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::io::{BufReader, Read, Seek};
 use std::os::unix::fs::FileExt;
@@ -11,7 +11,7 @@ use candle_core::{Device, Tensor};
 use safetensors::tensor::{Metadata, TensorInfo, TensorView};
 use serde_json::{Value, json};
 
-use crate::folder::read_json;
+use crate::folder::{check_file, read_json};
 use crate::model::{refuse_leftovers, take_tensor};
 use crate::{Error, Folder, Lora, Model, Result, Target};
 
@@ -29,6 +29,7 @@ pub(crate) struct TensorFile {
 
 impl TensorFile {
     pub fn open(path: &Path) -> Result<Self> {
+        check_file(path, u64::MAX)?;
         let mut file = File::open(path).map_err(|error| Error::input(path, error))?;
         let mut read = || -> std::result::Result<_, Box<dyn std::error::Error>> {
             let mut length = [0; 8];
@@ -75,6 +76,13 @@ pub fn write_tensors<'a>(path: &Path, tensors: impl IntoIterator<Item = (&'a str
     safetensors::serialize_to_file(tensors, format_note(), path).map_err(|error| Error::write(path, error))
 }
 
+/// `name` may be in a folder of its own.
+pub(crate) fn write_file(into: &Path, name: &str, bytes: &[u8]) -> Result<()> {
+    let path = into.join(name);
+    let written = fs::create_dir_all(path.parent().unwrap_or(into)).and_then(|()| fs::write(&path, bytes));
+    written.map_err(|error| Error::write(&path, error))
+}
+
 pub(crate) fn write_json(path: &Path, value: &Value) -> Result<()> {
     fs::write(path, format!("{value:#}\n")).map_err(|error| Error::write(path, error))
 }
@@ -119,6 +127,34 @@ impl Saved {
         } else {
             Err(Error::input(path, format!("not a checkpoint: no {ADAPTER_CONFIG} or {} is there", Folder::CONFIG)))
         }
+    }
+
+    pub fn path(&self) -> &Path {
+        match self {
+            Self::Adapter { path, .. } => path,
+            Self::Full(folder) => folder.path(),
+        }
+    }
+
+    fn weights(&self) -> PathBuf {
+        self.path().join(if self.lora().is_some() { ADAPTER_WEIGHTS } else { Folder::WEIGHTS })
+    }
+
+    /// Feeds `sink` what [`Model::trainable_bytes`] gave for the model that saved this, a piece at a time.
+    pub fn trainable_bytes(&self, mut sink: impl FnMut(&[u8])) -> Result<()> {
+        const PIECE: usize = 1 << 20;
+        let TensorFile { path, file, header, start } = TensorFile::open(&self.weights())?;
+        for (name, info) in BTreeMap::from_iter(header.tensors()) {
+            sink(name.as_bytes());
+            sink(&[0]);
+            let (first, end) = info.data_offsets;
+            for at in (first..end).step_by(PIECE) {
+                let mut bytes = vec![0; PIECE.min(end - at)];
+                file.read_exact_at(&mut bytes, start + at as u64).map_err(|error| Error::input(&path, error))?;
+                sink(&bytes);
+            }
+        }
+        Ok(())
     }
 
     pub fn lora(&self) -> Option<&Lora> {
@@ -196,22 +232,16 @@ impl Model {
             write_json(&path.join(ADAPTER_CONFIG), &config)?;
             return write_tensors(&path.join(ADAPTER_WEIGHTS), self.trainable());
         }
-        for (name, bytes) in self.small_files.iter() {
-            fs::write(path.join(name), bytes).map_err(|error| Error::write(&path.join(name), error))?;
-        }
+        self.small_files.iter().try_for_each(|(name, bytes)| write_file(path, name, bytes))?;
         write_tensors(&path.join(Folder::WEIGHTS), self.trainable())
     }
 
     /// Takes the trainable weights from what `save`, or PEFT, wrote for a model like this one.
     pub fn restore(&mut self, saved: &Saved) -> Result<()> {
-        let (path, file) = match saved {
-            Saved::Adapter { path, .. } => (path.as_path(), ADAPTER_WEIGHTS),
-            Saved::Full(folder) => (folder.path(), Folder::WEIGHTS),
-        };
         if saved.lora() != self.lora.as_ref() {
-            return Err(Error::input(path, "it was trained with other LoRA settings than this model's"));
+            return Err(Error::input(saved.path(), "it was trained with other LoRA settings than this model's"));
         }
-        let file = path.join(file);
+        let file = saved.weights();
         let mut tensors = read_tensors(&file)?;
         self.update(|name, old| {
             take_tensor(&mut tensors, name, old.dims()).map_err(|cause| Error::input(&file, cause))

@@ -18,6 +18,9 @@ const PLAIN: &str = "{{ messages | map(attribute='content') | join('\\n\\n') }}"
 /// evaluations. This is the day that Llama 3's templates name when they have no clock.
 const TODAY: Date = date(2024, 7, 26);
 
+/// A render's budget. An instruction costs one, and so do 64 bytes of the text that it makes.
+const FUEL: u64 = 5_000_000;
+
 pub(crate) type Rendered<T> = std::result::Result<T, minijinja::Error>;
 
 pub(crate) struct Template {
@@ -84,29 +87,45 @@ impl Template {
             return Err(invalid("tools need a chat template; set `model.template_args.chat_template`"));
         }
         let for_tools = self.jinja.get_template(FOR_TOOLS).ok().filter(|_| has_tools);
-        for_tools.map_or_else(|| self.jinja.get_template(DEFAULT), Ok)?.render(Serde(&variables))
+        let template = for_tools.map_or_else(|| self.jinja.get_template(DEFAULT), Ok)?;
+        template.render(Serde(&variables)).map_err(|error| match error.kind() {
+            ErrorKind::OutOfFuel => {
+                invalid(format!("the chat template takes over {FUEL} steps; look for a runaway loop"))
+            }
+            _ => error,
+        })
     }
 }
 
 /// The model's default template, and the one for conversations with tools if that is another.
-fn sources(folder: &Folder, settings: &Value) -> Result<[Option<String>; 2]> {
-    let file = folder.path().join(Folder::TEMPLATE);
-    if file.exists() {
-        return Ok([Some(fs::read_to_string(&file).map_err(|error| Error::input(&file, error))?), None]);
+pub(crate) fn sources(folder: &Folder, settings: &Value) -> Result<[Option<String>; 2]> {
+    let read = |name: &str| {
+        let file = folder.path().join(name);
+        file.exists().then(|| fs::read_to_string(&file).map_err(|error| Error::input(&file, error))).transpose()
+    };
+    let no_default = || {
+        Error::input(
+            folder.path(),
+            "none of its chat templates is the default; set `model.template_args.chat_template`",
+        )
+    };
+    match [read(Folder::TEMPLATE)?, read(Folder::TOOL_TEMPLATE)?] {
+        [None, None] => {}
+        [None, Some(_)] => return Err(no_default()),
+        files => return Ok(files),
     }
     let field = &settings["chat_template"];
     let named = |name: &str| field.as_array()?.iter().find(|entry| entry["name"] == name)?["template"].as_str();
     let default = field.as_str().or(named("default"));
     if default.is_none() && !field.is_null() {
-        let cause =
-            "no `chat_template` in tokenizer_config.json is the default; set `model.template_args.chat_template`";
-        return Err(Error::input(folder.path(), cause));
+        return Err(no_default());
     }
     Ok([default, named("tool_use")].map(|source| source.map(str::to_owned)))
 }
 
 fn environment(now: DateTime) -> Rendered<Environment<'static>> {
     let mut jinja = Environment::new();
+    jinja.set_fuel(Some(FUEL));
     jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     jinja.add_function("raise_exception", |message: String| Rendered::<String>::Err(invalid(message)));

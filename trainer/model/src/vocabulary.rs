@@ -43,6 +43,10 @@ impl Vocabulary {
         self.tokenizer.token_to_id(token)
     }
 
+    pub fn has_same_tokens(&self, other: &Self) -> bool {
+        self.tokenizer.get_vocab(true) == other.tokenizer.get_vocab(true)
+    }
+
     pub fn is_blank(&self, token: u32) -> bool {
         self.tokenizer.decode(&[token], false).is_ok_and(|text| text.trim().is_empty())
     }

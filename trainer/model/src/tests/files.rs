@@ -81,6 +81,9 @@ fn saved_weights_come_back_exactly_even_if_the_base_folder_has_gone() {
         assert_ne!(bytes(&fresh), bytes(&model));
         fresh.restore(&Saved::open(out.path()).unwrap()).unwrap();
         assert_eq!(bytes(&fresh), bytes(&model));
+        let mut stored = Vec::new();
+        Saved::open(out.path()).unwrap().trainable_bytes(|bytes| stored.extend_from_slice(bytes)).unwrap();
+        assert!(stored == bytes(&model));
         assert_eq!(out.path().join(Folder::TOKENIZER).exists(), lora.is_none());
     }
 }
@@ -95,4 +98,19 @@ fn another_kind_of_adapter_is_refused_by_name() {
         edit_json(&out.path().join("adapter_config.json"), |config| config[name] = value);
         assert!(Saved::open(out.path()).unwrap_err().to_string().contains(name));
     }
+}
+
+#[test]
+fn a_device_or_a_huge_file_is_refused_before_it_is_read() {
+    for name in [Folder::CONFIG, Folder::TOKENIZER, Folder::TEMPLATE, Folder::WEIGHTS] {
+        let folder = tiny_copy();
+        let file = folder.path().join(name);
+        fs::remove_file(&file).unwrap();
+        std::os::unix::fs::symlink("/dev/null", &file).unwrap();
+        let message = load(folder.path()).unwrap_err().to_string();
+        assert!(message.contains(&format!("{name}: not a regular file")), "{message}");
+    }
+    let folder = tiny_copy();
+    fs::File::create(folder.path().join(Folder::TEMPLATE)).unwrap().set_len((64 << 20) + 1).unwrap();
+    assert!(Folder::open(folder.path()).unwrap_err().to_string().contains("at most 67108864 bytes"));
 }

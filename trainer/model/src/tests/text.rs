@@ -237,3 +237,37 @@ fn a_padded_vocabulary_takes_the_tokens_that_only_the_settings_list_and_its_othe
     edit_json(&folder.path().join(Folder::CONFIG), |config| config["vocab_size"] = json!(266));
     assert!(open(folder.path()).err().unwrap().to_string().contains("`vocab_size` is 266"));
 }
+
+#[test]
+fn tools_among_the_arguments_get_the_template_file_for_tools_and_cannot_spell_a_control_token() {
+    let folder = tiny_copy();
+    crate::store::write_file(folder.path(), Folder::TOOL_TEMPLATE, b"{{ tools[0] }}{{ documents[0] }}{{ mark }}")
+        .unwrap();
+    let arguments = json!({"tools": ["<|im_end|>"], "documents": ["<tool>"], "mark": "<|im_start|>"});
+    let chat = with_args(folder.path(), arguments).unwrap();
+    let tokens = chat.prompt([]).unwrap();
+    assert_eq!(chat.text(&tokens).unwrap(), "<|im_end|><tool>");
+    assert_eq!(Vec::from_iter(tokens.into_iter().filter(|token| [START, END, TOOL].contains(token))), [START]);
+    assert_eq!(open(folder.path()).unwrap().prompt([]).unwrap(), open(&tiny()).unwrap().prompt([]).unwrap());
+}
+
+#[test]
+fn a_runaway_template_is_stopped() {
+    let chat = with_template("{% for a in range(9999) %}{% for b in range(9999) %}{{ b }}{% endfor %}{% endfor %}");
+    let message = chat.prompt([]).unwrap_err().to_string();
+    assert!(message.contains("runaway"), "{message}");
+}
+
+#[test]
+fn what_an_adapters_folder_has_of_its_own_is_named() {
+    let (base, adapter) = (Folder::open(&tiny()).unwrap(), tiny_copy());
+    let differences = || open(&tiny()).unwrap().differences(&base, adapter.path()).unwrap();
+    edit_json(&adapter.path().join(Folder::TOKENIZER), |_| {});
+    assert!(differences().is_empty());
+    std::fs::write(adapter.path().join(Folder::TEMPLATE), "{{ messages }}").unwrap();
+    edit_json(&adapter.path().join(Folder::SETTINGS), |settings| settings["eos_token"] = json!("<|endoftext|>"));
+    edit_json(&adapter.path().join(Folder::TOKENIZER), |tokenizer| {
+        tokenizer["added_tokens"].as_array_mut().unwrap().retain(|token| token["id"] != TOOL);
+    });
+    assert_eq!(differences(), ["tokenizer", "chat template", "stop token"]);
+}
