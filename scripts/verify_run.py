@@ -1,20 +1,20 @@
 #!/usr/bin/env python3
 """Verifies a run as docs/format.md specifies, with no code of rlvr's. Needs `pip install cryptography`.
 
-It compares SFT rows as JSON values, where `rlvr verify` compares bytes.
+It compares whole SFT rows as JSON values, where `rlvr verify` compares bytes. It expects a run that no one is writing.
 """
 
 from __future__ import annotations
 
 import argparse
 import base64
+import contextlib
 import hashlib
 import json
 import math
 import os
 import re
 import sys
-from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -167,10 +167,21 @@ class Verifier:
             self.place = f"sft.jsonl, line {index + 1}"
             require([json.loads(line)] == expected[index : index + 1], "no signed episode backs this row")
         self.place = f"sft.jsonl, line {len(lines) + 1}"
-        require(
-            all([row] == expected[len(lines) :][:1] for row in whole_json(torn)), "no signed episode backs this row"
-        )
+        rest = "".join(map(compact, expected[len(lines) :][:1])).encode()
+        require(rest.startswith(torn.rstrip(b"\0")), "no signed episode backs this row")
         require(not sealed or (len(lines) == len(expected) and not torn), "the rows end early, or are torn")
+
+    def uncommitted(self, step: int) -> None:
+        """A trajectory file after the seal needs a proof, and all of its proofs must be by one accepted key."""
+        keys = keys_in(self.run / "public-key.pem") if self.pinned is None else self.pinned
+        episodes = [json.loads(line) for line in (self.run / self.place).read_bytes().splitlines()]
+        require(any(episode["turns"] for episode in episodes), "added after the seal, and has no proof")
+        for key in keys.values():
+            with contextlib.suppress(InvalidSignature):
+                for episode in episodes:
+                    check_episode(episode, self.run_id, step, key)
+                return
+        raise InvalidSignature
 
     def verify(self) -> str:
         opening, subjects, _, previous = self.statement("run.json", "run")
@@ -199,14 +210,20 @@ class Verifier:
                 self.checkpoint(name, seal["checkpoint"], needed=step == last)
                 self.checkpoint("latest", seal["checkpoint"] if step == last else None)
 
-        later = [*seals, *self.steps("checkpoints", ""), *(step - 1 for step in self.steps("trajectories", ".jsonl"))]
-        latest = self.run / "checkpoints/latest"
-        later += map(int, re.findall(r"^step-(\d+)$", os.readlink(latest) if latest.is_symlink() else ""))
+        kept = self.steps("checkpoints", "")
+        self.place = "checkpoints/step-000000"
+        require(0 not in kept, "no step accounts for this checkpoint")
+        latest = self.at("checkpoints/latest")
+        link = re.fullmatch(r"step-(\d{6}|[1-9]\d{6,})", os.readlink(latest)) if latest.is_symlink() else None
+        if not link and os.path.lexists(latest):
+            originals = (files(self.run / f"checkpoints/step-{step:06}") for step in kept)
+            is_copy = latest.is_dir() and not latest.is_symlink() and files(latest) in originals
+            require(is_copy, "neither a link to a checkpoint, nor a copy of one")
+        later = [*seals, *kept, *(step - 1 for step in self.steps("trajectories", ".jsonl"))]
         self.place = f"manifests/step-{last + 1:06}.json"
-        require(max(later, default=0) <= last, "missing, though later files exist")
+        require(max([int(link[1]) if link else 0, *later]) <= last, "missing, though later files exist")
         if previous_seal and self.at(f"trajectories/step-{last + 1:06}.jsonl").exists():
-            for line in (self.run / self.place).read_bytes().splitlines():
-                check_episode(json.loads(line), self.run_id, last + 1, AnyKey(keys_in(self.run / "public-key.pem")))
+            self.uncommitted(last + 1)
         if self.at("config.toml").exists() or last:
             allowed = [config] if previous_seal else [config, replaced]
             require(self.at("config.toml").read_bytes().decode() in allowed, "not the signed config")
@@ -214,29 +231,6 @@ class Verifier:
         if self.at("start-checkpoint").exists() and last:
             require(dir_hash(files(self.run / self.place)) == start, "not the signed checkpoint")
         return f"ok: {last} steps, {count} episodes, {'sealed' if previous_seal else 'unfinished'}"
-
-
-class AnyKey:
-    """Accepts a signature by any of some keys."""
-
-    def __init__(self, keys: dict[str, Any]) -> None:
-        self.keys = keys
-
-    def verify(self, signature: bytes, message: bytes) -> None:
-        for key in self.keys.values():
-            try:
-                return key.verify(signature, message)
-            except InvalidSignature:
-                continue
-        raise InvalidSignature
-
-
-def whole_json(line: bytes) -> Iterator[Any]:
-    """The value that a line starts with, unless it is torn."""
-    try:
-        yield json.JSONDecoder().raw_decode(line.decode(errors="replace").lstrip())[0]
-    except ValueError:
-        return
 
 
 def main() -> None:

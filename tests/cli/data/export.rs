@@ -191,7 +191,7 @@ fn the_key_is_found_as_in_training() {
     project.rlvr("export trained --out c --key default.pem --passed any --keep-truncated").expect(0, &["chat rows"]);
     let source = verify_export(&project.path("c"), Some(&default)).unwrap().sources.remove(0);
     assert!(source.sealed && source.pinned && source.keys == [default.fingerprint()]);
-    assert_eq!(source.head, Digest::of(project.read("trained/manifests/step-000001.json")));
+    assert_eq!(source.head, Digest::of(project.read("trained/seals/step-000001.json")));
 }
 
 #[test]

@@ -5,74 +5,73 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::layout::{CHECKPOINTS, LATEST, START};
-use crate::{Digest, Error, Manifest, Result, Run};
+use crate::{Digest, Error, Result, Run};
 
 /// The digest of each file of a checkpoint, by its relative path.
 pub(crate) type Files = BTreeMap<String, Digest>;
 
-/// Gathers, along the chain, what was signed about the checkpoints that have not been pruned.
+/// The checkpoints that have not been pruned.
 pub(crate) struct Checker {
     dir: PathBuf,
-    /// With the statement that signs each, and what that lists.
-    present: BTreeMap<u64, Option<(&'static str, Files)>>,
+    present: Vec<u64>,
     latest: Option<u64>,
-    start: Option<Digest>,
 }
 
 impl Checker {
     /// Ignores whatever a live run saves from now on.
     pub fn open(dir: &Path) -> Result<Self> {
-        let present = CHECKPOINTS.steps(dir)?.into_iter().map(|step| (step, None)).collect();
-        Ok(Self { dir: dir.to_owned(), present, latest: latest(dir), start: None })
-    }
-
-    pub fn note_manifest(&mut self, manifest: &Manifest) {
-        self.start = manifest.provenance.from_checkpoint;
-        self.note(manifest.step - 1, "the next manifest", manifest.previous_checkpoint.as_ref());
-    }
-
-    pub fn note_seal(&mut self, run: &Run) {
-        self.note(run.last_step(), "the seal", run.seal.as_ref().map(|seal| &seal.checkpoint));
-    }
-
-    fn note(&mut self, step: u64, signer: &'static str, files: Option<&Files>) {
-        if let Some((signed, files)) = self.present.get_mut(&step).zip(files) {
-            signed.get_or_insert_with(|| (signer, files.clone()));
-        }
+        Ok(Self { dir: dir.to_owned(), present: CHECKPOINTS.steps(dir)?, latest: latest(dir) })
     }
 
     /// Something that only a step after `last` could have left.
     pub fn later_than(&self, last: u64) -> Option<String> {
-        let folder = self.present.keys().find(|&&step| step > last).map(|&step| CHECKPOINTS.name(step));
+        let folder = self.present.iter().find(|&&step| step > last).map(|&step| CHECKPOINTS.name(step));
         folder.or(self.latest.filter(|&step| step > last).map(|step| format!("{LATEST}, a link to step {step},")))
     }
 
-    /// Returns the checkpoints that nothing signs.
+    /// Returns the checkpoints that nothing signs. None may be [later than](Self::later_than) the run.
     pub fn finish(self, run: &Run) -> Result<Vec<String>> {
-        let start = self.dir.join(START);
-        if start.exists() && run.last_step() > 0 && Some(Digest::of_dir(&start)?) != self.start {
+        let (start, last) = (self.dir.join(START), run.last_step());
+        if start.exists() && last > 0 && Some(Digest::of_dir(&start)?) != run.manifest(last)?.provenance.from_checkpoint
+        {
             return Err(Error::fault(START, "not the checkpoint that the run signed as its start"));
         }
+        if self.present.contains(&0) {
+            return Err(Error::fault(CHECKPOINTS.name(0), "no step accounts for this checkpoint"));
+        }
         let mut unsigned = Vec::new();
-        for (step, signed) in self.present {
+        for &step in &self.present {
             let name = CHECKPOINTS.name(step);
-            match signed {
+            match run.signed_checkpoint(step)? {
                 None => unsigned.push(name),
                 // A live run may prune a checkpoint while it is being read.
-                Some((signer, files)) if step < run.last_step() => compare(&self.dir, &name, signer, &files)
+                Some((signer, files)) if step < last => compare(&self.dir, &name, signer, &files)
                     .or_else(|error| if self.dir.join(&name).exists() { Err(error) } else { Ok(()) })?,
                 Some(_) => {}
             }
         }
         check_final(run)?;
-        // A link to the final checkpoint needs no second reading, and a later one is of an extension that is live.
-        if let Some(seal) = &run.seal
-            && self.dir.join(LATEST).exists()
-            && latest(&self.dir).is_none_or(|step| step < run.last_step())
-        {
-            compare(&self.dir, LATEST, "the seal", &seal.checkpoint)?;
-        }
+        self.check_latest(run)?;
         Ok(unsigned)
+    }
+
+    /// `latest` is what people load, so it may lead to nothing but a checkpoint that is checked or reported.
+    fn check_latest(&self, run: &Run) -> Result<()> {
+        let (path, link) = (self.dir.join(LATEST), latest(&self.dir));
+        let stray = || Err(Error::fault(LATEST, "neither a link to one of the run's checkpoints, nor a copy of one"));
+        match (&run.seal, link) {
+            (_, None) if path.is_symlink() => stray(),
+            _ if !path.exists() => Ok(()),
+            // A link to the final checkpoint needs no second reading, and a later one is of an extension that is live.
+            (Some(_), Some(step)) if step >= run.last_step() => Ok(()),
+            (Some(seal), _) => compare(&self.dir, LATEST, "the seal", &seal.checkpoint),
+            (None, Some(_)) => Ok(()),
+            (None, None) => {
+                let copy = Digest::of_dir(&path).ok();
+                let is_original = |&step: &u64| Digest::of_dir(&self.dir.join(CHECKPOINTS.name(step))).ok() == copy;
+                if copy.is_some() && self.present.iter().rev().any(is_original) { Ok(()) } else { stray() }
+            }
+        }
     }
 }
 

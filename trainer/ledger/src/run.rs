@@ -1,8 +1,8 @@
 //! A run as its signed statements describe it, read link by link along the chain.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use crate::checkpoints::Files;
 use crate::layout::{MANIFESTS, OPENING, SEALS, TRAJECTORIES};
 use crate::manifest::{Opening, Seal};
 use crate::trajectory::{self, Proofs};
@@ -28,10 +28,11 @@ pub struct Run {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Sealed {
     file: Digest,
-    pub checkpoint: BTreeMap<String, Digest>,
+    pub checkpoint: Files,
 }
 
 /// The steps that have files.
+#[derive(PartialEq)]
 pub(crate) struct Listing {
     pub trajectories: Vec<u64>,
     pub seals: Vec<u64>,
@@ -118,6 +119,26 @@ impl Run {
     /// A step's episodes in the order of their commit, checked against the manifest's digests.
     pub fn episodes(&self, step: u64) -> Result<Vec<Episode>> {
         trajectory::read(&self.dir, &self.manifest(step)?, Proofs::Skip)
+    }
+
+    /// Whether `folder` may become the checkpoint of `step`: it has the signed files, or none are signed.
+    pub fn admits_checkpoint(&self, step: u64, folder: &Path) -> Result<bool> {
+        self.signed_checkpoint(step)?.map_or(Ok(true), |(_, files)| Ok(Digest::of_each_file(folder)? == files))
+    }
+
+    /// The statement that signs the checkpoint of `step`, in words, and what it lists.
+    pub(crate) fn signed_checkpoint(&self, step: u64) -> Result<Option<(&'static str, Files)>> {
+        if step == self.last_step() {
+            return Ok(self.seal.as_ref().map(|seal| ("the seal", seal.checkpoint.clone())));
+        }
+        let next = self.manifest(step.saturating_add(1))?;
+        let Some(named) = next.previous_seal else {
+            return Ok(next.previous_checkpoint.map(|files| ("the next manifest", files)));
+        };
+        match envelope::read::<Seal>(&self.dir, &SEALS.name(step))? {
+            (seal, file) if file == named => Ok(Some(("the seal", seal.checkpoint))),
+            _ => Err(Error::fault(SEALS.name(step), "replaced since the run was opened")),
+        }
     }
 
     /// The run before its first step.

@@ -6,8 +6,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Take};
 use std::path::{Path, PathBuf};
 
-use serde::de::{self, IgnoredAny};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
 use crate::layout::SFT;
@@ -135,7 +134,7 @@ impl Checker {
         let line = self.next_line(row.len())?;
         if line == row {
             self.rows += 1;
-        } else if row.starts_with(&line) || is_torn(&line) {
+        } else if is_torn(&line, row) {
             self.ended_at = Some(episode_id.into());
         } else {
             return Err(self.fault(&format!("not the row of the signed episode {episode_id}")));
@@ -148,7 +147,7 @@ impl Checker {
         let rest = self.next_line(0)?;
         match &self.ended_at {
             Some(id) if sealed => Err(self.fault(&format!("the row of episode {id} is missing or cut short"))),
-            _ if rest.is_empty() || (!sealed && is_torn(&rest)) => Ok(self.rows),
+            _ if rest.is_empty() || (!sealed && is_torn(&rest, &[])) => Ok(self.rows),
             _ => Err(self.fault("no signed episode backs this row")),
         }
     }
@@ -170,8 +169,8 @@ impl Checker {
     }
 }
 
-/// An append that was cut short. A line that starts with whole JSON is not one: a reader would take it for a row.
-fn is_torn(line: &[u8]) -> bool {
-    let first = serde_json::Deserializer::from_slice(line).into_iter::<IgnoredAny>().next();
-    !line.ends_with(b"\n") && !line.contains(&b'\r') && !matches!(first, Some(Ok(_)))
+/// Whether `line` is an append of `row` that was cut short. A power cut may leave NULs in place of the rest.
+fn is_torn(line: &[u8], row: &[u8]) -> bool {
+    let written = line.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+    row.starts_with(&line[..written])
 }

@@ -1,12 +1,17 @@
 //! A step's trajectory file: signing its episodes, and reading them back against the manifest.
 
 use std::collections::HashSet;
+use std::fs;
+use std::io::{BufReader, Read};
 use std::path::Path;
 
 use rayon::prelude::*;
 
-use crate::layout::TRAJECTORIES;
+use crate::layout::{MANIFESTS, TRAJECTORIES};
 use crate::{Digest, Episode, Error, Manifest, PublicKey, Result, SigningKey, VERSION, files, proof};
+
+/// A step is read whole.
+const MAX_BYTES: u64 = 4 << 30;
 
 /// Fills in ids, time and proofs, and returns each episode's line.
 pub(crate) fn sign(
@@ -33,7 +38,11 @@ pub(crate) fn sign(
         line.push(b'\n');
         line
     };
-    Ok(episodes.par_iter_mut().map(line).collect())
+    let lines: Vec<Vec<u8>> = episodes.par_iter_mut().map(line).collect();
+    if lines.iter().map(|line| line.len() as u64).sum::<u64>() > MAX_BYTES {
+        return Err(Error::Unrecordable(format!("step {step}: it is over 4 GiB; use fewer or shorter episodes")));
+    }
+    Ok(lines)
 }
 
 /// Whether a read also checks each proof, which the manifest's digests make redundant for the run's own writer.
@@ -43,30 +52,41 @@ pub(crate) enum Proofs {
     Skip,
 }
 
+/// What a step adds to a batch that is held in memory: its trajectory file and its manifest.
+pub(crate) fn step_bytes(run: &Path, manifest: &Manifest) -> u64 {
+    let own = fs::metadata(run.join(MANIFESTS.name(manifest.step))).map_or(0, |metadata| metadata.len());
+    manifest.trajectory_bytes.saturating_add(own)
+}
+
 /// The episodes that `manifest` signs. A fault names the first line that differs.
 pub(crate) fn read(run: &Path, manifest: &Manifest, proofs: Proofs) -> Result<Vec<Episode>> {
     let name = TRAJECTORIES.name(manifest.step);
     let at = |index: usize, cause: &str| Error::fault(format!("{name}, line {}", index + 1), cause);
-    let bytes = files::read_up_to(&run.join(&name), manifest.trajectory_bytes.saturating_add(1))?
+    if manifest.trajectory_bytes > MAX_BYTES {
+        return Err(Error::fault(&name, "signed as over 4 GiB, which no trajectory file is"));
+    }
+    let bytes = files::read_up_to(&run.join(&name), manifest.trajectory_bytes + 1)?
         .ok_or_else(|| Error::fault(&name, "missing"))?;
-    let lines = lines(&bytes);
+    // One line too many is enough to name the fault.
+    let lines: Vec<&[u8]> = bytes.split_inclusive(|&byte| byte == b'\n').take(manifest.episodes.len() + 1).collect();
+    let differs = |(index, line): (usize, &&[u8])| manifest.episodes.get(index) != Some(&Digest::of(line));
+    let sound = lines.par_iter().enumerate().position_first(differs).unwrap_or(lines.len());
 
-    let signers = (proofs == Proofs::Check).then_some(std::slice::from_ref(&manifest.public_key));
-    let read_line = |(index, line): (usize, &&[u8])| {
-        let digest = Digest::of(line);
-        if manifest.episodes.get(index) == Some(&digest) {
-            return parse(line, &manifest.run_id, manifest.step, signers).map_err(|cause| at(index, &cause));
-        }
-        Err(match manifest.episodes.iter().position(|signed| *signed == digest) {
-            Some(home) => at(index, &format!("this episode was signed as line {}", home + 1)),
-            None if index < manifest.episodes.len() => at(index, "not the episode that the manifest signs"),
-            None => at(index, &format!("the manifest signs only {} episodes", manifest.episodes.len())),
-        })
+    let signer = (proofs == Proofs::Check).then_some(&manifest.public_key);
+    let parse = |(index, line): (usize, &&[u8])| {
+        check(serde_json::from_slice(line), &manifest.run_id, manifest.step, signer).map_err(|cause| at(index, &cause))
     };
     // Collecting in two goes yields the first fault in the file, and not the first that some thread met.
-    let episodes: Vec<Result<Episode>> = lines.par_iter().enumerate().map(read_line).collect();
+    let episodes: Vec<Result<Episode>> = lines[..sound].par_iter().enumerate().map(parse).collect();
     let episodes: Vec<Episode> = episodes.into_iter().collect::<Result<_>>()?;
 
+    if let Some(digest) = lines.get(sound).map(Digest::of) {
+        return Err(match manifest.episodes.iter().position(|signed| *signed == digest) {
+            Some(home) => at(sound, &format!("this episode was signed as line {}", home + 1)),
+            None if sound < manifest.episodes.len() => at(sound, "not the episode that the manifest signs"),
+            None => at(sound, &format!("the manifest signs only {} episodes", manifest.episodes.len())),
+        });
+    }
     if episodes.len() < manifest.episodes.len() {
         return Err(at(episodes.len(), &format!("missing: the manifest signs {} episodes", manifest.episodes.len())));
     }
@@ -80,18 +100,23 @@ pub(crate) fn read(run: &Path, manifest: &Manifest, proofs: Proofs) -> Result<Ve
     }
 }
 
-/// Whether `bytes` could be what a writer left when it was killed just before committing `step`.
-pub(crate) fn is_uncommitted(bytes: &[u8], run_id: &str, step: u64, keys: &[PublicKey]) -> bool {
-    lines(bytes).par_iter().all(|line| parse(line, run_id, step, Some(keys)).is_ok())
+/// Whether the file of `step` could be what a writer with `key` left when it was killed just before the commit.
+/// Anyone can write an episode that has no turn, so there must be a proof.
+pub(crate) fn is_uncommitted(run: &Path, run_id: &str, step: u64, key: &PublicKey) -> Result<bool> {
+    let Some(file) = files::open_regular(&run.join(TRAJECTORIES.name(step)))? else { return Ok(false) };
+    let episodes = serde_json::Deserializer::from_reader(BufReader::new(file.take(MAX_BYTES))).into_iter();
+    let proofs = episodes.map(|parsed| Some(check(parsed, run_id, step, Some(key)).ok()?.turns.len()));
+    Ok(proofs.sum::<Option<usize>>().is_some_and(|count| count > 0))
 }
 
-fn lines(bytes: &[u8]) -> Vec<&[u8]> {
-    bytes.split_inclusive(|&byte| byte == b'\n').collect()
-}
-
-/// With `signers`, the proofs must all be by one of them.
-fn parse(line: &[u8], run_id: &str, step: u64, signers: Option<&[PublicKey]>) -> std::result::Result<Episode, String> {
-    let episode: Episode = serde_json::from_slice(line).map_err(|cause| format!("not an episode: {cause}"))?;
+/// With `signer`, the proofs are checked too.
+fn check(
+    parsed: serde_json::Result<Episode>,
+    run_id: &str,
+    step: u64,
+    signer: Option<&PublicKey>,
+) -> std::result::Result<Episode, String> {
+    let episode = parsed.map_err(|cause| format!("not an episode: {cause}"))?;
     if episode.version != VERSION {
         return Err(format!("an episode of version {} in a run of version {VERSION}", episode.version));
     }
@@ -100,8 +125,7 @@ fn parse(line: &[u8], run_id: &str, step: u64, signers: Option<&[PublicKey]>) ->
         return Err("the episode's ids do not belong to this run and step".into());
     }
     episode.check_shape()?;
-    let unproven = |key| proof::first_unproven(&episode, key);
-    match signers.and_then(|keys| keys.iter().map(unproven).min().flatten()) {
+    match signer.and_then(|key| proof::first_unproven(&episode, key)) {
         Some(turn) => Err(format!("the proof of turn {turn} of episode {id} does not hold")),
         None => Ok(episode),
     }

@@ -13,8 +13,8 @@ use crate::{Digest, Error, Manifest, PublicKey, Result, Run, checkpoints, files,
 /// Steps are checked in parallel, in batches that close at either bound, so memory does not grow with the run.
 const BATCH_BYTES: u64 = 8 << 20;
 const BATCH_STEPS: usize = 256;
-/// An uncommitted trajectory file has no manifest to bound its size.
-const MAX_UNCOMMITTED_BYTES: u64 = 4 << 30;
+/// How often a run is read before a fault counts, if a writer changes it each time.
+const ATTEMPTS: usize = 3;
 
 /// What [`verify`] found in a run without a fault.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,9 +46,26 @@ pub struct Report {
 ///
 /// The first bad place comes back as [`Error::Fault`], and a folder without a run as [`Error::Input`].
 pub fn verify(dir: &Path, pinned: &[PublicKey]) -> Result<Report> {
+    despite_writer(dir, || verify_once(dir, pinned))
+}
+
+/// A resume or an extension replaces `config.toml`, drops an uncommitted step and prunes the sealed checkpoint, each of
+/// which looks like a fault to a check that began before it.
+fn despite_writer<T>(dir: &Path, mut check: impl FnMut() -> Result<T>) -> Result<T> {
+    for _ in 1..ATTEMPTS {
+        let before = Listing::of(dir)?;
+        let result = check();
+        if result.is_ok() || Listing::of(dir)? == before {
+            return result;
+        }
+    }
+    check()
+}
+
+fn verify_once(dir: &Path, pinned: &[PublicKey]) -> Result<Report> {
     // What follows a commit is looked at before the manifests are listed, so that a live run verifies.
     let mut rows = sft::Checker::open(dir)?;
-    let mut checkpoints = checkpoints::Checker::open(dir)?;
+    let checkpoints = checkpoints::Checker::open(dir)?;
     let listing = Listing::of(dir)?;
     let mut run = Run::begin(dir, &listing)?.ok_or_else(|| not_a_run(dir))?;
     let listed = listed_keys(&run, &listing)?;
@@ -58,8 +75,7 @@ pub fn verify(dir: &Path, pinned: &[PublicKey]) -> Result<Report> {
     while run.last_step() < listing.last_manifest {
         let mut batch = Vec::new();
         // A fault in the chain waits until the steps before it are checked, so that the earliest is named.
-        let chain =
-            read_batch(&mut run, &listing, &mut batch, &mut checkpoints, |run| check_signers(run, pinned, &listed));
+        let chain = read_batch(&mut run, &listing, &mut batch, |run| check_signers(run, pinned, &listed));
         for step in batch.par_iter().map(|manifest| check_step(dir, manifest)).collect::<Vec<_>>() {
             let step = step?;
             episodes += step.episodes;
@@ -78,7 +94,7 @@ pub fn verify(dir: &Path, pinned: &[PublicKey]) -> Result<Report> {
             return Err(Error::fault(format!("{}/{stray}", series.folder), "no manifest accounts for this file"));
         }
     }
-    let uncommitted = check_uncommitted(&run, &listing, &listed)?;
+    let uncommitted = check_uncommitted(&run, &listing, if pinned.is_empty() { &listed } else { pinned })?;
     check_config(&run)?;
     let sft_rows = rows.finish(run.is_sealed())?;
     let unsigned_checkpoints = checkpoints.finish(&run)?;
@@ -135,20 +151,17 @@ fn read_batch(
     run: &mut Run,
     listing: &Listing,
     batch: &mut Vec<Manifest>,
-    checkpoints: &mut checkpoints::Checker,
     check_signers: impl Fn(&Run) -> Result<()>,
 ) -> Result<()> {
     let mut bytes = 0u64;
     while run.last_step() < listing.last_manifest && bytes < BATCH_BYTES && batch.len() < BATCH_STEPS {
         let manifest = run.advance()?;
         check_signers(run)?;
-        bytes = bytes.saturating_add(manifest.trajectory_bytes);
-        checkpoints.note_manifest(&manifest);
+        bytes = bytes.saturating_add(trajectory::step_bytes(run.dir(), &manifest));
         batch.push(manifest);
         if listing.seals.binary_search(&run.last_step()).is_ok() {
             run.take_seal()?;
             check_signers(run)?;
-            checkpoints.note_seal(run);
         }
     }
     Ok(())
@@ -177,13 +190,15 @@ fn check_uncommitted(run: &Run, listing: &Listing, keys: &[PublicKey]) -> Result
         return Ok(None);
     }
     let name = TRAJECTORIES.name(step);
-    if run.is_sealed() {
-        let bytes = files::read_up_to(&run.dir().join(&name), MAX_UNCOMMITTED_BYTES)?.unwrap_or_default();
-        if !trajectory::is_uncommitted(&bytes, run.id(), step, keys) {
-            return Err(Error::fault(name, "added after the seal, and not signed for this step"));
+    if !run.is_sealed() {
+        return Ok(Some(name));
+    }
+    for key in keys {
+        if trajectory::is_uncommitted(run.dir(), run.id(), step, key)? {
+            return Ok(Some(name));
         }
     }
-    Ok(Some(name))
+    Err(Error::fault(name, "added after the seal, and not signed for this step by an accepted key"))
 }
 
 fn check_config(run: &Run) -> Result<()> {
@@ -194,5 +209,32 @@ fn check_config(run: &Run) -> Result<()> {
         Some(_) => Err(Error::fault(CONFIG, "not the config that the run signed")),
         None if run.last_step() == 0 => Ok(()),
         None => Err(Error::fault(CONFIG, "missing")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_fault_is_looked_for_again_only_while_the_run_changes() {
+        // How many of the checks fail and how many see a commit, then how many are made and whether the last passes.
+        for (failing, growing, expected) in
+            [(0, 9, (1, true)), (9, 0, (1, false)), (1, 1, (2, true)), (9, 9, (3, false))]
+        {
+            let dir = tempfile::tempdir().unwrap();
+            fs::create_dir(dir.path().join(MANIFESTS.folder)).unwrap();
+            let mut checks = 0;
+            let result = despite_writer(dir.path(), || {
+                checks += 1;
+                if checks <= growing {
+                    fs::write(dir.path().join(MANIFESTS.name(checks)), "").unwrap();
+                }
+                if checks <= failing { Err(Error::fault(CONFIG, "changed")) } else { Ok(()) }
+            });
+            assert_eq!((checks, result.is_ok()), expected);
+        }
     }
 }

@@ -70,7 +70,7 @@ impl Format {
 pub struct ExportSource {
     pub run_id: String,
     pub steps: u64,
-    /// The digest of the last step's manifest, which covers all before it.
+    /// The digest of the last step's seal, or else of its manifest, as in [`Report::head`](crate::Report::head).
     pub head: Digest,
     pub sealed: bool,
     /// The exporter pinned the run's keys.

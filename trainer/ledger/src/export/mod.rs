@@ -20,6 +20,7 @@ use manifest::{ExportManifest, MANIFEST};
 pub use manifest::{ExportReport, ExportSource, Format, Kind, is_export, verify_export};
 use spool::Spool;
 
+use crate::layout::MANIFESTS;
 use crate::query::{Chain, Select, Tables};
 use crate::{Digest, Error, PublicKey, QueryOptions, Result, SigningKey, VERSION, envelope, files};
 
@@ -190,10 +191,13 @@ impl Export {
                 }
             }
         }
+        if chain.head != report.run.head().0 {
+            return Err(Error::fault(MANIFESTS.name(chain.step), "replaced since the run was verified"));
+        }
         Ok(ExportSource {
             run_id: chain.run_id,
             steps: chain.step,
-            head: chain.head,
+            head: report.head,
             sealed: report.sealed,
             pinned: report.pinned,
             keys: report.keys.iter().map(PublicKey::fingerprint).collect(),

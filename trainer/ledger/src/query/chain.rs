@@ -62,7 +62,7 @@ impl Chain {
                 return Err(Error::fault(MANIFESTS.name(manifest.step), cause));
             }
             (self.step, self.head) = (manifest.step, digest);
-            bytes = bytes.saturating_add(manifest.trajectory_bytes);
+            bytes = bytes.saturating_add(trajectory::step_bytes(&self.dir, &manifest));
             manifests.push(manifest);
         }
         // Collecting in two goes yields the earliest fault, and not the first that some thread met.

@@ -97,14 +97,15 @@ fn proofs_hold_on_their_own() {
 
 #[test]
 fn a_well_signed_statement_must_still_make_sense() {
-    let cases: [(Change, bool, &str); 7] = [
+    let cases: [(Change, bool, &str); 8] = [
         (|s| s["predicate"]["version"] = json!(2), true, "format version 2"),
         (|s| s["predicateType"] = json!("urn:rlvr:seal:v1"), false, "not an in-toto statement of type"),
         (|s| s["subject"][0]["name"] = json!("other"), false, "subject disagrees"),
         (|s| s["predicate"]["sft"] = json!([1]), false, "`sft` list"),
         (|s| s["predicate"]["sft"] = json!([0, 0]), false, "`sft` list"),
         (|s| s["predicate"]["config_text"] = json!("other"), false, "config digest"),
-        (|s| s["predicate"]["trajectory_bytes"] = json!(u64::MAX), false, "not the file that the manifest signs"),
+        (|s| s["predicate"]["trajectory_bytes"] = json!(u64::MAX), false, "signed as over 4 GiB"),
+        (|s| s["predicate"]["trajectory_bytes"] = json!(1 << 30), false, "not the file that the manifest signs"),
     ];
     for (change, bad_input, expected) in cases {
         check_error(signed_again(|_| (), change), bad_input, expected);

@@ -142,6 +142,14 @@ fn faults_are_named() {
         (&[Append(SFT, "{\"mess")], "sft.jsonl, line 9: no signed episode"),
         (&[Remove(S4), Append(SFT, FORGED)], "sft.jsonl, line 9: no signed episode"),
         (&[Remove(S4), DropLine(SFT, 7), Append(SFT, FORGED)], "sft.jsonl, line 8: not the row"),
+        (&[Remove(S4), Append(SFT, r#"{"messages":[],"x":NaN}"#)], "sft.jsonl, line 9: no signed episode"),
+        (&[Remove(S4), DropLine(SFT, 7), Append(SFT, r#"{"messages":[],"x":NaN}"#)], "sft.jsonl, line 8: not the row"),
+        (&[Remove(S4), Truncate(SFT, 10), Append(SFT, "\0x")], "sft.jsonl, line 1: not the row"),
+        (&[Append(SFT, "\0")], "sft.jsonl, line 9: no signed episode"),
+        (&[Remove(S4), Copy(WEIGHTS, "checkpoints/latest/weights")], "checkpoints/latest: neither a link"),
+        (&[Remove(S4), Append("checkpoints/latest", "")], "checkpoints/latest: neither a link"),
+        (&[Copy(WEIGHTS, "checkpoints/step-000000/weights")], "checkpoints/step-000000: no step accounts"),
+        (&[Append("trajectories/step-000005.jsonl", "")], "step-000005.jsonl: added after the seal"),
     ];
     for (edits, expected) in cases {
         check_error(check(edits), false, expected);
@@ -157,7 +165,18 @@ fn what_is_no_fault() {
         (&[Append("notes.txt", "mine"), Append("trajectories/._step-000001.jsonl", "")], 4, true, 8),
         (&[Append("index.sqlite", "x"), Append("index.sqlite-wal", "")], 4, true, 8),
         (&[Copy(WEIGHTS, "checkpoints/latest/weights"), Copy(MOMENTS, "checkpoints/latest/state/moments")], 4, true, 8),
-        (&[Remove(S4), Append(SFT, "{\"mess")], 4, false, 8),
+        (
+            &[
+                Remove(S4),
+                Copy(WEIGHTS, "checkpoints/latest/weights"),
+                Copy(MOMENTS, "checkpoints/latest/state/moments"),
+            ],
+            4,
+            false,
+            8,
+        ),
+        (&[Remove(S4), Append(SFT, "\0\0")], 4, false, 8),
+        (&[Remove(S4), Truncate(SFT, 10), Append(SFT, "\0\0")], 4, false, 0),
         (&[Remove(S4), Truncate(SFT, 10)], 4, false, 0),
         (&[Remove(S4), Append("trajectories/step-000005.jsonl", "{\"vers")], 4, false, 8),
     ];
@@ -185,6 +204,42 @@ fn the_latest_link_must_lead_to_the_sealed_checkpoint() {
         let dir = write_files(&RUN);
         std::os::unix::fs::symlink(target, dir.path().join("checkpoints/latest")).unwrap();
         check_error(verify(dir.path(), &[]), false, expected);
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn the_latest_link_of_an_unfinished_run_must_name_a_step() {
+    for (target, is_sound) in [("step-000002", true), ("step-000004", true), ("../evil", false), ("../gone", false)] {
+        let dir = write_files(&edited(&[Remove(S4), Append("evil/weights", "other")]));
+        std::os::unix::fs::symlink(target, dir.path().join("checkpoints/latest")).unwrap();
+        match verify(dir.path(), &[]) {
+            result if is_sound => assert!(!result.unwrap().sealed),
+            result => check_error(result, false, "checkpoints/latest: neither a link"),
+        }
+    }
+}
+
+#[test]
+fn a_step_after_the_seal_needs_a_proof_by_a_pinned_key() {
+    let (stranger, pinned) = (SigningKey::generate(), KEYS.each_ref().map(SigningKey::public));
+    // Episode 3 has no turn, and so no proof.
+    for (key, kept, [unpinned_holds, pinned_holds]) in
+        [(&KEYS[1], 0..5, [true, true]), (&stranger, 0..5, [true, false]), (&KEYS[1], 3..4, [false, false])]
+    {
+        let extended = write_files(&RUN);
+        let mut writer = resume(extended.path(), setup("steps = 4\n", key)).unwrap();
+        writer.commit(5, &mut episodes(5)[kept], provenance(5)).unwrap();
+        let (mut files, added) = (RUN.clone(), read_files(extended.path()));
+        files.extend(
+            ["public-key.pem", "trajectories/step-000005.jsonl"].map(|name| (name.into(), added[name].clone())),
+        );
+        for (keys, holds) in [(&[][..], unpinned_holds), (&pinned[..], pinned_holds)] {
+            match verify(write_files(&files).path(), keys) {
+                result if holds => assert!(result.unwrap().uncommitted.is_some()),
+                result => check_error(result, false, "step-000005.jsonl: added after the seal"),
+            }
+        }
     }
 }
 

@@ -149,6 +149,24 @@ fn a_moved_run_is_extended_under_another_config_and_key() {
 }
 
 #[test]
+fn a_run_admits_only_the_signed_checkpoint_of_a_step() {
+    let (dir, _, mut writer) = fresh();
+    let folder = |step| checkpoint_dir(dir.path(), step);
+    commit_until(&mut writer, 1);
+    fs::create_dir_all(folder(1)).unwrap();
+    for step in [2, 4] {
+        commit_until(&mut writer, step);
+        seal(&mut writer);
+    }
+    // Step 1 is signed by the next manifest, 2 by an old seal, 3 by nothing, and 4 by the last seal.
+    let admitted = |step| [1, 2, 4].map(|other| writer.run().admits_checkpoint(step, &folder(other)).unwrap());
+    assert_eq!(
+        [1, 2, 3, 4].map(admitted),
+        [[true, false, false], [false, true, false], [true; 3], [false, false, true]]
+    );
+}
+
+#[test]
 fn an_edited_config_stays_until_the_next_commit() {
     let (dir, key, mut writer) = fresh();
     commit_until(&mut writer, 1);
