@@ -100,6 +100,40 @@ fn a_moved_run_rebuilds_what_is_derived_or_damaged() {
 }
 
 #[test]
+fn a_checkpoint_is_made_again_with_the_config_of_its_step() {
+    let project = Project::new();
+    let options = "--resume --set checkpoint.every=2 --set checkpoint.keep=0";
+    project.train(&format!("{options} --set steps=2"));
+    fs::rename(project.path("tiny"), project.path("elsewhere")).unwrap();
+    let moved = format!("{options} --set steps=3 --set model.name=elsewhere");
+    project.train(&moved);
+    fs::remove_dir_all(project.path("run/checkpoints")).unwrap();
+    project.train(&moved);
+    assert!(project.path("run/checkpoints/step-000002").exists());
+    project.rlvr("verify run").expect(0, &["3 steps", "sealed"]);
+}
+
+/// A signed file that the trainer does not write stands for the rounding of another machine.
+#[test]
+fn a_checkpoint_that_is_made_again_is_kept_only_if_it_is_the_signed_one() {
+    let project = Project::new();
+    let options = "--resume --set checkpoint.every=2 --set steps";
+    project.train(&format!("{options}=2"));
+    fs::remove_dir_all(project.path("run/seals")).unwrap();
+    project.write("run/checkpoints/step-000002/other", "");
+    project.train(&format!("{options}=2"));
+
+    project.write("run/checkpoints/step-000002/optimizer.safetensors", "damaged");
+    project.rlvr(&format!("train run.toml {options}=2")).expect(1, &["is not kept", "raise `steps`"]);
+    assert!(project.path("run/checkpoints/step-000002/other").exists());
+
+    fs::remove_dir_all(project.path("run/checkpoints")).unwrap();
+    project.train(&format!("{options}=3")).expect(0, &["step 2 was made again, but is not kept"]);
+    assert!(!project.path("run/checkpoints/step-000002").exists());
+    project.rlvr("verify run").expect(0, &["3 steps", "sealed"]);
+}
+
+#[test]
 fn a_resume_takes_machine_settings_and_names_any_other_change() {
     let project = Project::new();
     project.train("--set steps=2");

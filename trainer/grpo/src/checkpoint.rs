@@ -18,8 +18,9 @@ use crate::{Config, Error, Result};
 const VERSION: u32 = 1;
 pub(crate) const STATE: &str = "rlvr_state.json";
 const OPTIMISER: &str = "optimizer.safetensors";
-/// Where a folder is while it is being written or deleted.
+/// Where a folder is while it is being written, and while it is being deleted.
 const PARTIAL: &str = ".partial";
+const DISCARDED: &str = ".discarded";
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct State {
@@ -60,12 +61,12 @@ fn remove(path: &Path) -> io::Result<()> {
 
 /// Takes a folder out of sight in one step, so that a kill never leaves half of it under its name.
 fn discard(dir: &Path) -> io::Result<()> {
-    let partial = dir.with_file_name(PARTIAL);
-    remove(&partial)?;
+    let discarded = dir.with_file_name(DISCARDED);
+    remove(&discarded)?;
     if dir.exists() {
-        fs::rename(dir, &partial)?;
+        fs::rename(dir, &discarded)?;
     }
-    remove(&partial)
+    remove(&discarded)
 }
 
 pub(crate) fn sync(path: &Path) -> io::Result<()> {
@@ -82,15 +83,25 @@ pub(crate) struct Staged(PathBuf);
 impl Staged {
     pub fn write(dir: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<Self> {
         let partial = dir.with_file_name(PARTIAL);
-        discard(dir).and_then(|()| fs::create_dir_all(&partial)).map_err(Error::io(dir))?;
+        remove(&partial).and_then(|()| fs::create_dir_all(&partial)).map_err(Error::io(dir))?;
         fill(&partial)?;
         sync(&partial).map_err(Error::io(dir))?;
         Ok(Self(dir.to_owned()))
     }
 
+    /// Where the files are for now.
+    pub fn path(&self) -> PathBuf {
+        self.0.with_file_name(PARTIAL)
+    }
+
+    pub fn abandon(self) -> Result<()> {
+        remove(&self.path()).map_err(Error::io(&self.path()))
+    }
+
+    /// Only now is a folder of that name replaced.
     pub fn publish(self) -> Result<()> {
-        let Self(dir) = self;
-        let renamed = fs::rename(dir.with_file_name(PARTIAL), &dir);
+        let (partial, Self(dir)) = (self.path(), self);
+        let renamed = discard(&dir).and_then(|()| fs::rename(partial, &dir));
         renamed.and_then(|()| File::open(dir.join(".."))?.sync_all()).map_err(Error::io(&dir))
     }
 }
@@ -152,7 +163,7 @@ impl Checkpoints<'_> {
         let dir = self.dir(step);
         let link = || {
             let staged = dir.with_file_name(PARTIAL);
-            remove(&staged)?;
+            remove(&staged).and_then(|()| remove(&dir.with_file_name(DISCARDED)))?;
             std::os::unix::fs::symlink(dir.file_name().unwrap_or_default(), &staged)?;
             // A copy of the run may have turned the link into a folder.
             let latest = dir.with_file_name("latest");
@@ -170,7 +181,7 @@ impl Checkpoints<'_> {
 
     /// Loads the newest sound checkpoint up to step `last`, and returns its step, or 0 if there is none.
     pub fn restore(&self, last: u64, learner: &mut Learner) -> Result<u64> {
-        for step in self.steps().into_iter().filter(|&step| step <= last) {
+        for step in self.steps().into_iter().filter(|step| (1..=last).contains(step)) {
             match self.load(step, learner.model.clone()) {
                 Ok((model, updates)) => {
                     // In this order, so that the old weights are gone before the moments come.

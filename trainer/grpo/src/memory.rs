@@ -1,5 +1,7 @@
 //! What a job needs of `memory.budget`, and how it spends the rest. With the tuned ops, no result depends on it.
 
+use std::ops::RangeInclusive;
+
 use bytesize::ByteSize;
 use rlvr_envs::Split;
 use rlvr_model::{Footprint, Gpu, Settings};
@@ -25,6 +27,8 @@ const MICRO_BATCH: usize = 512;
 /// Larger batches are no faster on a CPU.
 const CPU: Limits = Limits { micro_batch: MICRO_BATCH, live_rollouts: 96, slack: 0.2, is_host: true };
 const GPU: Limits = Limits { micro_batch: 8192, live_rollouts: 1024, slack: 0.1, is_host: false };
+/// What a manifest may name as its step's micro-batch.
+pub(crate) const MICRO_BATCHES: RangeInclusive<usize> = MICRO_BATCH..=GPU.micro_batch;
 /// The default budget, as a share of the machine's or the container's memory, and of what is free on a GPU.
 const DEFAULT_SHARE: f64 = 0.8;
 const GPU_SHARE: f64 = 0.95;
@@ -101,8 +105,8 @@ fn peak() -> Option<u64> {
 }
 
 impl Job {
-    fn longest_prompt(&self, max_tokens: usize) -> Result<u64> {
-        let mut longest = 0;
+    fn longest_prompt(&self, max_tokens: usize, recorded: usize) -> Result<u64> {
+        let mut longest = recorded;
         for env in &self.envs {
             let mut tasks: Vec<_> = env.tasks(Split::Train).iter().chain(env.tasks(Split::Eval)).collect();
             tasks.sort_by_cached_key(|task| task.prompt.iter().map(|message| message.content.len()).sum::<usize>());
@@ -140,16 +144,21 @@ impl Job {
 
     /// Refuses a job that cannot fit. Without `training` it only evaluates.
     pub(crate) fn memory(&self, settings: Settings<'_>, training: bool) -> Result<Memory> {
-        self.memory_on(self.machine(), settings, training)
+        self.memory_on(self.machine(), settings, training, 0)
     }
 
-    fn memory_on(&self, machine: Machine, settings: Settings<'_>, training: bool) -> Result<Memory> {
+    /// For training on recorded prompts of up to `prompt` tokens, whose tasks need not be loaded.
+    pub(crate) fn memory_to_retrain(&self, settings: Settings<'_>, prompt: usize) -> Result<Memory> {
+        self.memory_on(self.machine(), settings, true, prompt)
+    }
+
+    fn memory_on(&self, machine: Machine, settings: Settings<'_>, training: bool, recorded: usize) -> Result<Memory> {
         let config = &self.config;
         let evaluates = !training || config.evaluates_at(config.steps);
         let lengths = [training.then_some(config.sampling.max_tokens), evaluates.then(|| config.eval_max_tokens())];
         let [shortest, reply] =
             [usize::min, usize::max].map(|pick| lengths.into_iter().flatten().reduce(pick).unwrap_or(0));
-        let work = Work { training, evaluates, prompt: self.longest_prompt(shortest)?, reply: reply as u64 };
+        let work = Work { training, evaluates, prompt: self.longest_prompt(shortest, recorded)?, reply: reply as u64 };
         let plan = |batch_tokens| self.plan(machine, work, Settings { batch_tokens, ..settings });
 
         let smallest = plan(MICRO_BATCH);
@@ -260,7 +269,7 @@ mod tests {
         let settings = Settings { kernels: Kernels::Portable, ..job.settings(lora.as_ref(), true) };
         let plan = |gigabytes: f64| {
             let machine = Machine { budget: (gigabytes * 1e9) as u64, outside: GPU_CONTEXT, limits: GPU };
-            job.memory_on(machine, settings, true)
+            job.memory_on(machine, settings, true, 0)
         };
         assert!(plan(2.0).unwrap_err().to_string().contains("this job needs about"));
         let plans = [3.5, 5.0, 8.0, 24.0, 80.0].map(|gigabytes| plan(gigabytes).unwrap());
@@ -268,5 +277,14 @@ mod tests {
         assert!(plans.is_sorted_by_key(|plan| plan.micro_batch) && plans.is_sorted_by_key(|plan| plan.live_rollouts));
         assert!(plans[0].micro_batch < 2048 && plans[0].live_rollouts < 256, "{plans:?}");
         assert_eq!((plans[4].micro_batch, plans[4].live_rollouts), (8192, 512));
+    }
+
+    #[test]
+    fn recorded_prompts_count_without_their_tasks() {
+        let (config, _) = crate::fixtures::tiny(serde_json::json!({"sampling": {"max_tokens": 12}}));
+        let job = Job::open(&config, &[], None, &Offline).unwrap();
+        let machine = Machine { budget: 1 << 34, outside: 0, limits: CPU };
+        let plan = |prompt| job.memory_on(machine, job.settings(None, true), true, prompt).unwrap();
+        assert!(plan(100).least > plan(0).least && plan(100).cache_tokens > plan(0).cache_tokens);
     }
 }

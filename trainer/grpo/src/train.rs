@@ -13,13 +13,13 @@ use crate::advantage::advantages;
 use crate::checkpoint::{Checkpoints, Staged};
 use crate::job::Job;
 use crate::journal::Journal;
+use crate::memory::MICRO_BATCHES;
 use crate::metrics::Sampled;
 use crate::rollout::{Played, Rollouts};
-use crate::start::stored_config;
 use crate::tasks::{Cursor, Position};
 use crate::ungradable::Watch;
 use crate::update::{Learner, Lesson, weights_digest};
-use crate::{Error, Evaluation, Memory, Metrics, Result};
+use crate::{Config, Error, Evaluation, Memory, Metrics, Result};
 
 #[derive(Debug)]
 #[non_exhaustive]
@@ -58,9 +58,16 @@ pub(crate) struct Note {
 
 impl Note {
     pub fn of(manifest: &Manifest) -> Result<Self> {
-        Self::deserialize(&manifest.provenance.trainer).map_err(|error| {
-            Error::Failed(format!("the manifest of step {} cannot be resumed from: {error}", manifest.step))
-        })
+        let refuse = |cause: String| Error::Failed(format!("manifests/step-{:06}.json: {cause}", manifest.step));
+        let note = Self::deserialize(&manifest.provenance.trainer)
+            .map_err(|error| refuse(format!("its `trainer` is not one that this rlvr writes: {error}")))?;
+        if !MICRO_BATCHES.contains(&note.micro_batch) {
+            return Err(refuse(format!(
+                "its `trainer.micro_batch` is {}, outside {MICRO_BATCHES:?}",
+                note.micro_batch
+            )));
+        }
+        Ok(note)
     }
 }
 
@@ -74,6 +81,8 @@ pub(crate) struct Trainer<'a> {
     /// The last step whose update is in the weights, and the last that is in a checkpoint.
     applied: u64,
     saved: u64,
+    /// The text of the config that step `applied` was committed with.
+    recorded: String,
     metrics: Journal,
     last_metrics: Option<Metrics>,
     evals: Journal,
@@ -101,8 +110,11 @@ impl<'a> Trainer<'a> {
 
         let metrics = Journal(config.out().join("metrics.jsonl"));
         let (mut lines, mut positions) = (Vec::new(), Vec::new());
+        let mut recorded = run.first_config().to_owned();
         for step in 1..=last {
-            let note = Note::of(&run.manifest(step)?)?;
+            let manifest = run.manifest(step)?;
+            let note = Note::of(&manifest)?;
+            recorded = manifest.config_text.filter(|_| step <= saved).unwrap_or(recorded);
             lines.extend(note.previous_metrics);
             positions = note.cursor;
             if step == last {
@@ -131,6 +143,7 @@ impl<'a> Trainer<'a> {
             from,
             applied: saved,
             saved,
+            recorded,
             metrics,
             last_metrics,
             evals,
@@ -230,6 +243,7 @@ impl<'a> Trainer<'a> {
             trainer: serde_json::json!(note),
         };
         self.writer.commit(step, episodes, provenance)?;
+        self.recorded = self.writer.run().config().to_owned();
         Ok(())
     }
 
@@ -252,6 +266,9 @@ impl<'a> Trainer<'a> {
             );
         }
         let note = Note::of(&manifest)?;
+        if let Some(text) = manifest.config_text {
+            self.recorded = text;
+        }
         let mut metrics = Metrics::of(&self.job.config, step, &episodes, note.sampled);
         let (Note { steps, micro_batch, .. }, allowance) = (&note, self.memory.activations);
         let lesson = Lesson {
@@ -290,18 +307,32 @@ impl<'a> Trainer<'a> {
 
     fn stage(&self, due: bool) -> Result<Option<Staged>> {
         let stage = || {
-            Checkpoints(&self.job.config).stage(
-                self.applied,
-                &self.learner,
-                self.job,
-                &stored_config(self.writer.run())?,
-            )
+            let config = &self.job.config;
+            let recorded = Config::parse(&config.out().join("config.toml"), &self.recorded, &[])?;
+            Checkpoints(config).stage(self.applied, &self.learner, self.job, &recorded)
         };
         due.then(stage).transpose()
     }
 
+    /// A checkpoint that was made again is dropped if it is not the signed one, since the run would no longer verify.
     fn publish(&mut self, staged: Option<Staged>) -> Result<()> {
         let Some(staged) = staged else { return Ok(()) };
+        let step = self.applied;
+        if !self.writer.run().admits_checkpoint(step, &staged.path())? {
+            staged.abandon()?;
+            let cause = format!(
+                "the checkpoint of step {step} was made again, but is not kept: it differs from the signed one, as it \
+                 does with another build, CPU or GPU"
+            );
+            if step == self.job.config.steps {
+                return Err(Error::Failed(format!(
+                    "{cause}. The run is sealed there, so put that checkpoint back, resume on the kind of machine \
+                     that made it, or raise `steps` to go on from here"
+                )));
+            }
+            tracing::warn!("{cause}");
+            return Ok(());
+        }
         staged.publish()?;
         self.saved = self.applied;
         Checkpoints(&self.job.config).settle(self.saved)

@@ -53,11 +53,18 @@ fn repeats_exactly(job: &Job, recorded: &Provenance) -> bool {
     is_tuned && recorded.build == describe_build() && recorded.device == job.describe_device()
 }
 
+/// The most tokens before an episode's first sampled one.
+fn longest_prompt(run: &Run) -> Result<usize> {
+    let prompt = |episode: &Episode| episode.segments.first()?.mask.iter().position(|&bit| bit == 1);
+    (1..=run.last_step())
+        .try_fold(0, |longest, step| Ok(run.episodes(step)?.iter().filter_map(prompt).fold(longest, usize::max)))
+}
+
 impl<'a> Retrainer<'a> {
     pub fn new(job: &'a Job, run: &'a Run, chosen_tolerance: Option<f64>) -> Result<Self> {
         let lora = job.config.lora();
         let settings = job.settings(lora.as_ref(), true);
-        let memory = job.memory(settings, true)?;
+        let memory = job.memory_to_retrain(settings, longest_prompt(run)?)?;
         let learner = Learner::new(&job.config, job.load_model(memory.fit(settings))?);
         let start = learner.model.trainable().map(|(_, weight)| weight.clone()).collect();
         let found = Retrained { bit_for_bit: true, tolerance: chosen_tolerance.unwrap_or(0.0), ..Retrained::default() };
@@ -96,11 +103,13 @@ impl<'a> Retrainer<'a> {
 
         let dir = checkpoint_dir(self.run.dir(), step);
         let is_final = self.run.is_sealed() && step == self.run.last_step();
+        let run = self.run;
+        let is_extended = || Run::open(run.dir()).ok().flatten().is_some_and(|now| now.last_step() > step);
         if is_final || dir.exists() {
             match self.check_checkpoint(step, &dir, recorded) {
                 Ok(()) => self.found.checkpoints.push(step),
-                // A live run may prune a checkpoint while it is being read.
-                Err(_) if !is_final && !dir.exists() => {}
+                // A live run may prune a checkpoint while it is being read, and the sealed one once it is extended.
+                Err(_) if !dir.exists() && (!is_final || is_extended()) => {}
                 Err(error) => return Err(Error::Failed(format!("checkpoints/step-{step:06}: {error}"))),
             }
         }

@@ -14,7 +14,7 @@ use crate::start::{START, stored_config};
 use crate::{Config, Error, Hub, Result};
 
 /// What `--set` may change, with `*` for an index. Any other key would make it the audit of another run.
-const SETTABLE: [&str; 15] = [
+const SETTABLE: [&str; 16] = [
     "model.name",
     "model.revision",
     "model.device",
@@ -26,6 +26,7 @@ const SETTABLE: [&str; 15] = [
     "env.*.reward.*.interpreter",
     "threads",
     "memory.budget",
+    "sandbox.memory",
     "sandbox.mode",
     "sandbox.python",
     "sandbox.timeout",
@@ -82,8 +83,16 @@ impl Audit {
         config.memory.budget.take_if(|_| unset("memory.budget"));
         config.sandbox.workers.take_if(|_| unset("sandbox.workers"));
         config.sandbox.python.take_if(|_| unset("sandbox.python") && !self.trust_code);
+        let SandboxConfig { mode, memory, .. } = SandboxConfig::default();
         if unset("sandbox.mode") {
-            config.sandbox.mode = SandboxConfig::default().mode;
+            config.sandbox.mode = mode;
+        }
+        if unset("sandbox.memory") && self.replay && config.sandbox.memory > memory {
+            let [theirs, ours] = [config.sandbox.memory, memory].map(|bytes| bytes.display().si());
+            tracing::warn!(
+                "the run gave each program {theirs}, and gets {ours}; allow more with --set sandbox.memory=..."
+            );
+            config.sandbox.memory = memory;
         }
         if unset("model.device") {
             config.model.device = if signed.device.starts_with("cpu") { Device::Cpu } else { Device::Auto };
