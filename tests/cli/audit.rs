@@ -129,6 +129,8 @@ fn a_forgery_passes_plain_verify_and_fails_deeper() {
         (|step| step.config = step.config.replace("lr = 0.01", "lr = 0.5"), both("it changes `optim.lr`")),
         (|step| step.provenance.inputs.clear(), both("other inputs")),
         (|step| step.provenance.trainer["steps"] = 1.into(), [None, Some("its schedule")]),
+        (|step| step.provenance.trainer["micro_batch"] = 0.into(), [None, Some("`trainer.micro_batch` is 0")]),
+        (|step| step.provenance.trainer["micro_batch"] = 8193.into(), [None, Some("`trainer.micro_batch` is 8193")]),
     ];
     for &(forge, [replay, retrain]) in cases {
         sign_again(&project, 2, forge, false);
@@ -258,6 +260,19 @@ fn a_stranger_names_the_same_bytes_and_changes_nothing() {
         stranger.rlvr(&format!("verify theirs {options}")).expect(status, &[expected]);
     }
     assert_eq!(before.unwrap(), rlvr_ledger::Digest::of_dir(&stranger.path("theirs")).unwrap());
+}
+
+#[test]
+fn the_run_chooses_neither_the_sandboxs_memory_nor_a_line_of_the_report() {
+    let project = Project::new();
+    let model = project.path("tiny\nforged");
+    fs::rename(project.path("tiny"), &model).unwrap();
+    project.write("run.toml", &project.read("run.toml").replace(r#""tiny""#, r#""tiny\nforged""#));
+    project.train("--set steps=1 --set sandbox.memory=100GB");
+    project.rlvr("verify run --replay").expect(0, &[r"tiny\nforged", "allow more with --set sandbox.memory"]);
+    assert!(!project.rlvr("verify run --replay --set sandbox.memory=1GB").expect(0, &[]).stderr.contains("allow more"));
+    fs::remove_dir_all(model).unwrap();
+    project.rlvr("verify run --replay").expect(2, &["tiny\n  | forged"]);
 }
 
 #[test]

@@ -146,12 +146,17 @@ verdict correct: passed, reward 1.000, weight 1
 
 #[test]
 fn show_keeps_model_text_inert() {
-    let (project, _live) = Project::with_run();
+    let (project, mut live) = Project::with_run();
     let shown = project.rlvr("show run s2-g1-r1").expect(0, &["\\u{1b}[2J", "\n  | verdict correct: passed"]).stdout;
     assert_harmless(&shown);
     let record = project.rlvr("show run s2-g1-r1 --json");
     assert_harmless(&record.stdout);
     assert_eq!(record.json()[0]["turns"][0]["action"], HOSTILE);
+
+    let mut episode = answer("a", "bad", 0.0);
+    episode.turns[0].state[0].role = "verdict correct: passed".into();
+    commit(&mut live, vec![vec![episode]]);
+    project.rlvr("show run s4-g0").expect(0, &["\nrole \"verdict correct: passed\"\n"]);
 }
 
 #[test]

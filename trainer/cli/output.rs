@@ -51,7 +51,8 @@ pub fn json_line(value: &serde_json::Value) -> String {
 
 /// Control characters, line and paragraph separators, and the marks that reorder text.
 fn is_active(letter: char) -> bool {
-    letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    letter.is_control()
+        || matches!(letter, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 fn is_layout(letter: char) -> bool {

@@ -103,7 +103,10 @@ fn text_stays_text() {
     for (sql, csv) in [
         ("SELECT '=A1' AS \"=b\", -1.5 AS n, NULL AS z", "'=b,n,z\n'=A1,-1.5,\n"),
         ("VALUES ('+1'), ('-1+1'), ('@x'), (' =1'), (char(9) || 'x')", "column1\n'+1\n'-1+1\n'@x\n' =1\n'\tx\n"),
-        ("SELECT 'a,\"b\"' || char(10) || '=c' AS t", "t\n\"a,\"\"b\"\"\n=c\"\n"),
+        ("SELECT 'a,\"b\"' || char(10) || '=c' AS t", "t\n\"a,\"\"b\"\"\n'=c\"\n"),
+        ("VALUES ('x;=1+1; -2;y'), ('x' || char(9) || '@y')", "column1\nx;'=1+1;' -2;y\nx\t'@y\n"),
+        ("SELECT 'x;\"=1' AS t", "t\n\"x;'\"\"=1\"\n"),
+        ("SELECT char(8206, 8207, 1564) AS t", "t\n\\u{200e}\\u{200f}\\u{61c}\n"),
         ("SELECT id, step FROM trajectories WHERE 0", "id,step\n"),
     ] {
         assert_eq!(project.rlvr_with("query run --csv", sql).stdout, csv);

@@ -147,8 +147,13 @@ fn csv_cell(cell: &Value) -> String {
 }
 
 /// Text that neither a terminal nor a spreadsheet acts on. Some spreadsheets trim spaces, or fold full-width signs.
+/// One that splits on `;` or tabs does not see our quotes, so for it a cell starts after those, and after a line break.
 fn inert(text: &str) -> String {
-    let text = visible(text);
-    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-    if is_formula || text.starts_with(['\t', '\n']) { format!("'{text}") } else { text }
+    let guard = |piece: &str| {
+        let start = piece.trim_start_matches(|letter: char| letter.is_whitespace() || letter == '"');
+        let is_formula = start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+        if is_formula { format!("'{piece}") } else { piece.to_owned() }
+    };
+    let text: String = visible(text).split_inclusive([';', '\t', '\n']).map(guard).collect();
+    if text.starts_with(['\t', '\n']) { format!("'{text}") } else { text }
 }

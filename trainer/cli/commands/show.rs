@@ -119,7 +119,11 @@ impl Page {
 
     fn message(&mut self, message: &Message) {
         let name = message.name.as_ref().map(|name| format!(" ({name})"));
-        self.line(format!("{}{}", message.role, name.unwrap_or_default()));
+        let role = match message.role.as_str() {
+            role @ ("system" | "user" | "assistant" | "tool") => role.to_owned(),
+            other => format!("role {other:?}"),
+        };
+        self.line(role + &name.unwrap_or_default());
         self.quote(&message.content);
         self.values("tool calls", &message.tool_calls);
     }

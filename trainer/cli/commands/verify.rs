@@ -9,7 +9,7 @@ use rlvr_ledger::{PublicKey, Report};
 use serde_json::{Value, json};
 
 use crate::hub::Hub;
-use crate::output::{BARS, note, plain, print};
+use crate::output::{BARS, json_line, note, one_line, plain, print};
 
 /// Check a run's signatures, and if asked its rewards and its weights
 #[derive(Args)]
@@ -62,10 +62,10 @@ impl Verify {
         let report = rlvr_ledger::verify(&self.run, &pinned.concat())?;
         let audited = (self.replay || self.retrain).then(|| self.audit(&report)).transpose()?;
         if self.json {
-            return print(as_json(&report, audited.as_ref()));
+            return print(json_line(&as_json(&report, audited.as_ref())));
         }
         let mut lines = signatures(&report).into_iter().chain(audited.iter().flat_map(|it| deeper(it, report.steps)));
-        lines.try_for_each(|line| print(plain(&line)))
+        lines.try_for_each(|line| print(one_line(&line)))
     }
 
     fn export(&self, pinned: &[PublicKey]) -> Result<()> {
@@ -84,7 +84,7 @@ impl Verify {
             }
         };
         let report = rlvr_ledger::verify_export(&self.run, key)?;
-        print(if self.json { json!(report).to_string() } else { plain(&report.to_string()) })
+        print(if self.json { json_line(&json!(report)) } else { plain(&report.to_string()) })
     }
 
     fn audit(&self, report: &Report) -> Result<Audited> {
@@ -105,7 +105,13 @@ impl Verify {
             }
         });
         bar.finish_and_clear();
-        audited
+        // A message may quote the run's paths, and no line of those may pass for one of a report.
+        audited.map_err(|mut error| {
+            if let Error::Input(message) | Error::Failed(message) = &mut error {
+                *message = message.replace('\n', "\n  | ");
+            }
+            error
+        })
     }
 }
 
