@@ -195,6 +195,9 @@ fn a_token_near_its_draw_is_within_the_tolerance() {
 #[test]
 fn honest_runs_of_every_kind_match_bit_for_bit() {
     let project = Project::new();
+    // A full checkpoint gets a copy of this, and so has a folder inside.
+    fs::create_dir(project.path("tiny/additional_chat_templates")).unwrap();
+    project.write("tiny/additional_chat_templates/tool_use.jinja", "{{ tools }}");
     let stateful = "--set grpo.beta=0.1 --set grpo.iterations=2 --set optim.schedule=cosine --set checkpoint.keep=1";
     let runs = [
         format!("--set out=extended --set steps=2 {stateful}"),

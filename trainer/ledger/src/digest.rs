@@ -34,7 +34,8 @@ impl Digest {
         Ok(Self::of_listing(&Self::of_each_file(dir)?))
     }
 
-    pub(crate) fn of_each_file(dir: &Path) -> Result<BTreeMap<String, Self>> {
+    /// Of every file below `dir`, by its relative path.
+    pub fn of_each_file(dir: &Path) -> Result<BTreeMap<String, Self>> {
         let mut names = Vec::new();
         list_files(dir, "", &mut names)?;
         names.into_par_iter().map(|name| Self::of_file(&dir.join(&name)).map(|digest| (name, digest))).collect()

@@ -1,7 +1,5 @@
 //! `--retrain`: every update again from the starting weights, held against the recorded digests and checkpoints.
 
-use std::collections::BTreeSet;
-use std::fs;
 use std::path::Path;
 
 use candle_core::{DType, Tensor};
@@ -123,13 +121,13 @@ impl<'a> Retrainer<'a> {
         Checkpoints(&elsewhere).stage(step, &self.learner, self.job, recorded)?.publish()?;
         let (ours, tolerance) = (Checkpoints(&elsewhere).dir(step), self.found.tolerance);
 
+        let (our, their) = (Digest::of_each_file(&ours)?, Digest::of_each_file(theirs)?);
         let mut rounded = false;
-        for name in file_names(&ours)?.union(&file_names(theirs)?) {
-            let [our, their] = [&ours, theirs].map(|dir| dir.join(name));
-            if !our.is_file() || !their.is_file() {
+        for name in our.keys().chain(their.keys()) {
+            if our.contains_key(name) != their.contains_key(name) {
                 return Err(Error::Failed(format!("only one of it and the retrained checkpoint has a file {name:?}")));
             }
-            if Digest::of_file(&our)? != Digest::of_file(&their)? {
+            if our[name] != their[name] {
                 rounded = true;
                 if tolerance == 0.0 || !(name.ends_with(".safetensors") || name == STATE) {
                     let cause = format!("its {name} is not what retraining arrives at (the tolerance is {tolerance})");
@@ -166,9 +164,4 @@ impl<'a> Retrainer<'a> {
         let Retrained { bit_for_bit, near_draws, log_prob_gap, .. } = self.found;
         Retrained { bit_for_bit: bit_for_bit && near_draws == 0 && log_prob_gap == 0.0, ..self.found }
     }
-}
-
-fn file_names(dir: &Path) -> Result<BTreeSet<String>> {
-    let name = |entry: std::io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
-    fs::read_dir(dir).and_then(|entries| entries.map(name).collect()).map_err(Error::io(dir))
 }
