@@ -18,7 +18,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -176,6 +176,7 @@ def main() -> None:
     parser.add_argument("shared", type=Path)
     parser.add_argument("--rlvr", default="target/release/rlvr")
     parser.add_argument("--rows", default="lora,budget,full,360m,system,arithmetic")
+    parser.add_argument("--steps", help="instead of each workload's own, on both sides")
     parser.add_argument("--peer-micro-batch", help="instead of the best that is known for each row")
     args = parser.parse_args()
     known = rows()
@@ -191,6 +192,10 @@ def main() -> None:
     peers: dict[tuple[str, tuple[str, ...]], Result] = {}
     for name in args.rows.split(","):
         row = known[name]
+        if args.steps:
+            row = replace(
+                row, settings=(*row.settings, f"steps={args.steps}"), flags=(*row.flags, "--steps", args.steps)
+            )
         ours, cells = run_rlvr(args.rlvr, args.shared, row, peak)
         # TRL has no memory budget, so that row is held against the run of TRL just before it.
         key = (row.model, row.flags)

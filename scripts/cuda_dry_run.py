@@ -86,10 +86,10 @@ def main() -> None:
         for nth, setting in enumerate(["lora.rank=0", "model.dtype=f32", "optim.kind=sgd"]):
             for steps in (1, 2):
                 dry.run(f"train run.toml --resume --set out=case-{nth} --set {setting} --set steps={steps}")
-            dry.run(f"verify case-{nth}")
+            dry.run(f"verify case-{nth} --retrain")
             for sampling in ["temperature=0", "top_k=5", "top_p=0.9"]:
                 dry.run(f"eval run.toml --checkpoint case-{nth}/checkpoints/latest --set eval.{sampling}")
-            print(f"{setting}: trained, resumed, verified and evaluated")
+            print(f"{setting}: trained, resumed, retrained and evaluated")
 
         # Every value is wrong here, so the doctor must fail. But each op must have run.
         report = dry.run("doctor --device cuda", status=1).splitlines()

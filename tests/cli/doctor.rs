@@ -25,7 +25,7 @@ fn the_report_covers_the_machine_even_without_python() {
 #[test]
 fn the_gpus_ops_and_whole_steps_through_them_agree_with_the_tuned_ones() {
     let project = Project::new();
-    let parts = ["attention, backward (bf16)", "steps, all weights, SGD (bf16): update", "all 31 checks passed"];
+    let parts = ["attention, backward (bf16)", "steps, all weights, SGD (bf16): update", "all 33 checks passed"];
     let ran = project.rlvr("doctor --device cpu").expect(0, &parts);
     assert_eq!(ran.stderr, "");
     assert!(!project.path("config").exists(), "the doctor made a signing key for the user");

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use rlvr_model::Gpu;
+use rlvr_model::{Gpu, Precision};
 
 use crate::config::Device;
 use crate::job::Job;
@@ -59,6 +59,16 @@ impl Config {
 }
 
 impl Job {
+    /// Our own checkpoints of all weights are f32, and would otherwise be slow on a GPU without a word.
+    pub(crate) fn warn_of_f32(&self) {
+        let settings = self.settings(None, false);
+        if self.gpu.is_some() && settings.frozen == Precision::Auto && !settings.rounds(self.folder.architecture()) {
+            tracing::warn!(
+                "the checkpoint is not bf16, so the GPU multiplies in f32; `model.dtype = \"bf16\"` is faster"
+            );
+        }
+    }
+
     /// For the manifest, such as `cpu tuned-avx2` or `cuda bf16 NVIDIA H100 PCIe`.
     pub(crate) fn describe_device(&self) -> String {
         let (settings, architecture) = (self.settings(None, false), self.folder.architecture());

@@ -1,7 +1,7 @@
 //! How much memory a model's parts take, from its config alone.
 
 use crate::backprop::head_tokens;
-use crate::ops::portable::{PAGE, most_scores};
+use crate::ops::portable::{PAGE, most_pages, most_scores};
 use crate::{Architecture, Kernels, Precision, Settings, Target};
 
 /// Sizes in bytes.
@@ -25,6 +25,8 @@ pub struct Footprint {
     pub head: u64,
     /// A sequence takes room in the cache for a whole number of so many tokens.
     pub page: u64,
+    /// The most tokens that the cache can hold.
+    pub most_cached: u64,
     /// For each pair of a query and a token of its context, and for all the pairs that are worked on at once.
     pub score: u64,
     pub most_scores: u64,
@@ -67,6 +69,7 @@ impl Architecture {
             logits: floats(if portable { 4.0 } else { 2.0 } * vocab),
             head: floats(3.0 * vocab * head_tokens(settings.batch_tokens) as f64),
             page: if portable { PAGE as u64 } else { 1 },
+            most_cached: if portable { (most_pages(self.heads) * PAGE) as u64 } else { u64::MAX },
             score: floats(if portable { 6.0 * self.heads.query as f64 } else { 0.0 }),
             most_scores: floats(6.0 * most_scores(settings.on_gpu()) as f64),
         }

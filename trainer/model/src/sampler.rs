@@ -154,7 +154,10 @@ impl<'a> Sampler<'a> {
 
     fn forward(&mut self, batch: &Batch) -> Result<Tensor> {
         self.kept.take_if(|kept| kept.tape.overflows_with(batch.tokens.len()));
-        Ok(self.model.forward(batch, &mut *self.cache, self.kept.as_mut().map(|kept| &mut kept.tape))?)
+        let mut tape = self.kept.as_mut().map(|kept| &mut kept.tape);
+        let hidden = self.model.forward(batch, &mut *self.cache, tape.as_deref_mut())?;
+        tape.map_or(Ok(()), |tape| tape.tidy(self.model.ops))?;
+        Ok(hidden)
     }
 
     /// One token for each request, from one forward pass. Requests that are alike in all their tokens share a row.

@@ -11,6 +11,7 @@ const VOCAB: usize = 151_936;
 /// Rounding to bf16 moves a value by up to 0.4%.
 const ROUNDED: f64 = 1e-2;
 const EXACT: f64 = 1e-4;
+const SMALL: Heads = Heads { query: 6, kv: 2, size: 16 };
 
 /// How far a result is from the CPU's.
 #[derive(Debug)]
@@ -144,8 +145,7 @@ impl Bench<'_> {
     }
 
     /// Takes batches forward through one layer of a cache, and then the last `back` of them backward.
-    fn attention(self, batches: &[&[Rows]], back: usize) -> Result<Vec<Tensor>> {
-        let heads = Heads { query: 6, kv: 2, size: 16 };
+    fn attention(self, heads: Heads, batches: &[&[Rows]], back: usize) -> Result<Vec<Tensor>> {
         let (mut cache, mut results, mut taken) =
             (self.ops.cache(heads, 2, Room { tokens: 0 }), Vec::new(), Vec::new());
         for (batch, seed) in batches.iter().zip((0u64..).step_by(4)) {
@@ -179,7 +179,7 @@ impl Bench<'_> {
             &[(5, Some(2), 211, 1), (6, Some(2), 211, 63), (7, Some(3), 72, 2), (9, None, 1, 1)],
             &[(9, None, 2, 1), (6, Some(2), 274, 1), (7, Some(3), 74, 1), (8, Some(4), 65, 1)],
         ];
-        self.attention(&batches, 0)
+        self.attention(SMALL, &batches, 0)
     }
 
     /// An opening, its prompts, and two batches of completions.
@@ -190,7 +190,20 @@ impl Bench<'_> {
             &[(4, Some(2), 75, 1), (5, Some(2), 75, 64), (6, Some(3), 210, 130), (7, Some(1), 70, 9)],
             &[(8, Some(3), 210, 20), (9, None, 0, 3)],
         ];
-        self.attention(&batches, 4)
+        self.attention(SMALL, &batches, 4)
+    }
+
+    /// cuBLAS chooses its kernels by shape, so these are the heads of Qwen2.5-0.5B and Llama-3.1-8B, and a decode step
+    /// of more pages than one grid of a GPU holds.
+    fn real_attention(self) -> Result<Vec<Tensor>> {
+        let mut results = Vec::new();
+        for (query, kv, size) in [(14, 2, 64), (32, 8, 128)] {
+            let batches: [&[_]; 2] = [&[(1, None, 0, 70)], &[(2, Some(1), 70, 1), (3, Some(1), 70, 1)]];
+            results.extend(self.attention(Heads { query, kv, size }, &batches, 2)?);
+        }
+        let rollouts = Vec::from_iter((2..1400).map(|slot| (slot, Some(1), 320, 1)));
+        results.extend(self.attention(Heads { query: 8, kv: 8, size: 2 }, &[&[(1, None, 0, 320)], &rollouts], 0)?);
+        Ok(results)
     }
 
     fn optimiser(self) -> Result<Vec<Tensor>> {
@@ -206,13 +219,14 @@ impl Bench<'_> {
 /// Runs each op on `device`. One that multiplies runs in f32 and in bf16.
 pub fn compare_ops(device: &Device) -> impl Iterator<Item = Comparison> {
     // With the limit in bf16, where the type matters.
-    let checks: [(&str, Check, Option<f64>); 17] = [
+    let checks: [(&str, Check, Option<f64>); 18] = [
         ("linear", |it| it.linear(), Some(ROUNDED)),
         ("logits", |it| it.logits(), Some(EXACT)),
         ("linear, backward", |it| it.linear_back(), Some(ROUNDED)),
         ("weight gradient", |it| it.add_outer(), Some(ROUNDED)),
         ("attention, prefill and decode", |it| it.decode(), Some(ROUNDED)),
         ("attention, backward", |it| it.attend_back(), Some(ROUNDED)),
+        ("attention, real sizes", |it| it.real_attention(), Some(ROUNDED)),
         ("gather", |it| it.gather(), None),
         ("add and bias", |it| it.add(), None),
         ("rms norm, both ways", |it| it.rms_norm(), None),

@@ -14,11 +14,14 @@ use crate::ops::Ops;
 /// The residual stream after attention, and the MLP's gate and up projections.
 pub(crate) type Mlp = [Tensor; 3];
 
-/// A forward pass, and a row of its batch.
-type Row = (usize, usize);
+/// Small passes are joined once they have so many rows together. The allocator wastes a tenth on their many sizes.
+const JOINED_ROWS: usize = 256;
 
+/// Of one forward pass, or of several small ones.
 #[derive(Default)]
 struct Recorded {
+    /// Counted through the whole tape.
+    rows: Range<usize>,
     /// Each block's input, and then the last one's output.
     stream: Vec<Tensor>,
     /// Of the first blocks.
@@ -63,12 +66,37 @@ impl Tape {
 
     /// Starts on a forward pass, and lets go of as many blocks' MLPs as it takes to make room.
     pub fn begin(&mut self, rows: usize) {
-        self.rows += rows;
+        let rows = self.rows..self.rows + rows;
+        self.rows = rows.end;
         while self.whole_blocks > 0 && self.bytes() > self.allowance {
             self.whole_blocks -= 1;
             self.passes.iter_mut().for_each(|pass| pass.mlps.truncate(self.whole_blocks));
         }
-        self.passes.push(Recorded::default());
+        self.passes.push(Recorded { rows, ..Recorded::default() });
+    }
+
+    /// Joins the latest small passes if that is due.
+    pub fn tidy(&mut self, ops: &dyn Ops) -> Result<()> {
+        let first = self.passes.iter().rposition(|pass| pass.rows.len() >= JOINED_ROWS).map_or(0, |large| large + 1);
+        let Some(start) = self.passes.get(first).map(|pass| pass.rows.start) else { return Ok(()) };
+        if self.rows - start < JOINED_ROWS {
+            return Ok(());
+        }
+        let mut small = self.passes.split_off(first);
+        let rows = small.iter().enumerate().flat_map(|(index, pass)| (0..pass.rows.len()).map(move |row| (index, row)));
+        let rows = Vec::from_iter(rows);
+        let join = |parts: Vec<&Tensor>| ops.gather(&parts, &rows);
+        // From the last block down, so that each is freed before the next is copied.
+        let mut joined = Recorded { rows: start..self.rows, ..Recorded::default() };
+        while let Some(parts) = small.iter_mut().map(|pass| pass.stream.pop()).collect::<Option<Vec<_>>>() {
+            joined.stream.insert(0, join(parts.iter().collect())?);
+        }
+        while let Some(mlps) = small.iter_mut().map(|pass| pass.mlps.pop()).collect::<Option<Vec<_>>>() {
+            let part = |index: usize| join(mlps.iter().map(|mlp| &mlp[index]).collect());
+            joined.mlps.insert(0, [part(0)?, part(1)?, part(2)?]);
+        }
+        self.passes.push(joined);
+        Ok(())
     }
 
     /// Takes each block's input and MLP in turn, and at last the output.
@@ -84,7 +112,7 @@ impl Tape {
 struct Trail {
     parent: Option<usize>,
     start: usize,
-    rows: Vec<Row>,
+    rows: Vec<usize>,
 }
 
 /// The activations of sampling. Until the weights change, they spare the backward pass a forward pass of its own.
@@ -105,8 +133,7 @@ impl Kept {
 
     /// Notes that a sequence goes on with these rows of the next pass.
     pub(crate) fn extend(&mut self, id: usize, rows: Range<usize>) {
-        let pass = self.tape.passes.len();
-        self.trails.entry(id).and_modify(|trail| trail.rows.extend(rows.map(|row| (pass, row))));
+        self.trails.entry(id).and_modify(|trail| trail.rows.extend(rows.map(|row| self.tape.rows + row)));
     }
 
     /// Where the tape has the given positions of the given sequences, if it has them all.
@@ -117,12 +144,13 @@ impl Kept {
             let line: Vec<&Trail> = line.collect();
             for position in positions {
                 let trail = line.iter().find(|trail| trail.start <= position)?;
-                let &(pass, row) = trail.rows.get(position - trail.start)?;
+                let row = *trail.rows.get(position - trail.start)?;
+                let pass = self.tape.passes.partition_point(|pass| pass.rows.end <= row);
                 let index = *indices.entry(pass).or_insert_with(|| {
                     selection.passes.push(pass);
                     selection.passes.len() - 1
                 });
-                selection.rows.push((index, row));
+                selection.rows.push((index, row - self.tape.passes[pass].rows.start));
             }
         }
         Some(selection)
@@ -133,7 +161,7 @@ impl Kept {
 #[derive(Default)]
 pub(crate) struct Selection {
     passes: Vec<usize>,
-    rows: Vec<Row>,
+    rows: Vec<(usize, usize)>,
 }
 
 /// The rows of a tape that make one batch of the backward pass.

@@ -15,6 +15,8 @@ use crate::{Error, Result};
 
 /// For all the runs together, which leaves a command of ten minutes some time to start and end.
 const TIME: Duration = Duration::from_secs(540);
+/// Far more than bf16 explains.
+const MOST_GAP: f64 = 1.0;
 const PEER: &str = include_str!("trl_peer.py");
 
 /// Tokens that were sampled, and the seconds of the whole steps that sampled and learnt from them.
@@ -24,6 +26,10 @@ struct Speed {
     /// Whether the first step, which also loads kernels, could be left out.
     warm: bool,
     peak: Option<f64>,
+    /// The largest gap between a log-prob in sampling and in training, where the trainer says.
+    gap: Option<f64>,
+    /// Whether an update was skipped, because its gradient was not finite.
+    skipped: bool,
 }
 
 impl Speed {
@@ -33,7 +39,18 @@ impl Speed {
         let steps: Vec<Value> = steps.filter(|step| step["step_time"].is_number()).collect();
         let (peak, warm) = (steps.last()?["memory/peak"].as_f64(), steps.len() > 1);
         let sum = |key: &str| steps[usize::from(warm)..].iter().filter_map(|step| step[key].as_f64()).sum();
-        Some(Self { tokens: sum("tokens/sampled"), seconds: sum("step_time"), warm, peak })
+        let most = |key: &str| steps.iter().filter_map(|step| step[key].as_f64()).reduce(f64::max);
+        let (gap, skipped) = (most("sampling/sampling_logp_difference/max"), most("updates/skipped") > Some(0.0));
+        Some(Self { tokens: sum("tokens/sampled"), seconds: sum("step_time"), warm, peak, gap, skipped })
+    }
+
+    /// A speed means nothing where the numbers are wrong.
+    fn checked(self) -> std::result::Result<Self, String> {
+        match self.gap.filter(|&gap| gap > MOST_GAP) {
+            _ if self.skipped => Err("a gradient was not finite".to_owned()),
+            Some(gap) => Err(format!("a log-prob in training is {gap:.2} off the one in sampling")),
+            None => Ok(self),
+        }
     }
 
     fn rate(&self) -> f64 {
@@ -68,7 +85,8 @@ fn measure(mut command: Command, dir: &Path, results: &str, time: Duration) -> s
             Err(log.lines().rfind(|line| !line.trim().is_empty()).map_or(status.to_string(), str::to_owned))
         }
         _ => Speed::read(&fs::read_to_string(dir.join(results)).unwrap_or_default())
-            .ok_or_else(|| format!("no step ended within its {} s", time.as_secs())),
+            .ok_or_else(|| format!("no step ended within its {} s", time.as_secs()))
+            .and_then(Speed::checked),
     }
 }
 
@@ -126,5 +144,10 @@ mod tests {
         assert_eq!(check("step 9; echo noise; step 1; step 3").unwrap(), "50 tokens/s (200 in 4.00 s)");
         assert!(check("step 4; exec sleep 60").unwrap().starts_with("25 tokens/s (100 in 4.00 s) (only the first"));
         assert_eq!(check("step 1; echo out of memory >&2; exit 1").unwrap_err(), "out of memory");
+        for (wrong, cause) in [("updates/skipped", "not finite"), ("sampling/sampling_logp_difference/max", "3.00 off")]
+        {
+            let message = check(&format!(r#"step 1; echo '{{"step_time": 1, "{wrong}": 3}}'"#)).unwrap_err();
+            assert!(message.contains(cause), "{message}");
+        }
     }
 }

@@ -144,10 +144,11 @@ fn an_update_reaches_the_sampler_and_spares_a_clone() {
 #[test]
 fn kept_and_recomputed_activations_give_the_same_bits() {
     // The later prompts join after the first ones have gone, and find their shared opening still there.
-    let prompts = [1, 2, 3, 4].map(|seed| [tokens(0, 70), tokens(seed, 3 * seed as usize)].concat());
+    let prompts = [1, 2, 3, 4].map(|seed| [tokens(0, 230), tokens(seed, 3 * seed as usize)].concat());
     for lora in [Some(lora()), None] {
         let model = trained(&tiny(), lora.as_ref(), Kernels::Tuned);
-        let rows = 70 + (2 + 5 + 8 + 11) + 4 * (6 + 2);
+        // Enough for the tape to join its passes on the way.
+        let rows = 230 + (2 + 5 + 8 + 11) + 4 * (6 + 2);
         let results = [0, 1, 2]
             .map(|blocks| rows * model.architecture().tape_bytes(blocks))
             .into_iter()

@@ -134,12 +134,17 @@ fn grown(x: Option<Tensor>, shape: &[usize], dim: usize, dtype: DType, device: &
     }
 }
 
+/// In one layer's pool, which a GPU's kernels index in 32 bits.
+pub(crate) fn most_pages(heads: Heads) -> usize {
+    i32::MAX as usize / (2 * heads.kv * PAGE * heads.size)
+}
+
 impl Paged {
     pub fn new(heads: Heads, layers: usize, room: Room, dtype: DType) -> Self {
         Self {
             shape: Shape { heads, dtype },
             pages: Pages::default(),
-            reserved: room.tokens.div_ceil(PAGE).min(i32::MAX as usize / (2 * heads.kv * PAGE * heads.size)),
+            reserved: room.tokens.div_ceil(PAGE).min(most_pages(heads)),
             pools: vec![None; layers],
             gradients: vec![None; layers],
             plan: Plan::default(),
@@ -159,7 +164,7 @@ impl Paged {
         let (Shape { heads, dtype }, pool) = (self.shape, &mut self.pools[layer]);
         let held = pool.as_ref().map_or(0, |pool| pool.dims()[0]);
         if held < self.pages.count {
-            let pages = self.pages.count.max(self.reserved).max(held + held / 8);
+            let pages = self.pages.count.max(self.reserved).max((held + held / 8).min(most_pages(heads)));
             *pool = Some(grown(pool.take(), &[pages, 2 * heads.kv, PAGE, heads.size], 0, dtype, device)?);
         }
         let Some(pool) = pool else { bail!("attention needs a token") };

@@ -18,6 +18,7 @@ use std::collections::BTreeMap;
 use candle_core::{D, DType, Result, Tensor, bail};
 use candle_nn::ops;
 
+pub(crate) use self::cache::most_pages;
 use self::effects::{in_place, to_host};
 pub(crate) use self::pages::PAGE;
 use self::product::{add_product, product};
