@@ -9,7 +9,7 @@ use super::load::is_within;
 use crate::{Error, Result};
 
 /// Settings of the machine, and names of files whose bytes are compared instead.
-const MAY_CHANGE: [&str; 10] = [
+const MAY_CHANGE: [&str; 11] = [
     "out",
     "from",
     "threads",
@@ -20,6 +20,7 @@ const MAY_CHANGE: [&str; 10] = [
     "sandbox.python",
     "model.name",
     "model.revision",
+    "model.device",
 ];
 
 fn flatten(key: String, value: &Value, into: &mut BTreeMap<String, String>) {
