@@ -45,6 +45,8 @@ fn the_manifest_says_when_products_were_rounded() {
     project.train("--set steps=1 --set model.device=cpu --set model.kernels=portable --set model.dtype=bf16");
     let run = rlvr_ledger::Run::open(&project.path("run")).unwrap().unwrap();
     assert_eq!(run.manifest(1).unwrap().provenance.device, "cpu portable bf16");
+    project.rlvr("verify run --retrain --set model.kernels=tuned").expect(0, &["within 0.3"]);
+    project.train("--resume --set steps=2 --set model.device=auto --set model.kernels=portable --set model.dtype=bf16");
 }
 
 #[cfg(not(feature = "cuda"))]

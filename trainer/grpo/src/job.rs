@@ -199,6 +199,7 @@ impl Job {
     }
 
     pub fn load_model(&self, settings: Settings<'_>) -> Result<Model> {
+        self.warn_of_f32();
         self.start.iter().try_for_each(check_weights)?;
         let Some(adapter @ Saved::Adapter { path, .. }) = &self.start else {
             return Ok(Model::load(&self.folder, settings)?);

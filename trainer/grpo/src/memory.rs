@@ -210,8 +210,8 @@ impl Job {
         let working = |rows: u64| rows * block + (rows * context * score).min(footprint.most_scores);
         let sizes = [training.then_some(config.sampling.group_size), evaluates.then_some(config.eval.samples)];
         let sharers = sizes.into_iter().flatten().min().unwrap_or(1) as u64;
-        let tokens = reply.next_multiple_of(page) + prompt.next_multiple_of(page).div_ceil(sharers);
-        let rollout = footprint.logits + cache * tokens + context * score;
+        let cached_of = |sharers: u64| reply.next_multiple_of(page) + prompt.next_multiple_of(page).div_ceil(sharers);
+        let bytes_of = |tokens: u64| footprint.logits + cache * tokens + context * score;
         let sampling = (prompt + page - 1) * cache + working(batch(prompt, limits.live_rollouts));
         let taped = (prompt_rows + reply_rows) * least_kept;
         // Those pages count most where replies are short. Their gradient is f32 even where the cache is not.
@@ -224,9 +224,17 @@ impl Job {
             if training { trainable + backward.max(4 * footprint.largest_trainable).max(restoring) } else { 0 };
 
         let resident = |used: u64| outside + ((held + used) as f64 * (1.0 + limits.slack)) as u64;
-        let least = resident((sampling + rollout).max(if training { update + taped } else { 0 }));
+        let least = resident((sampling + bytes_of(cached_of(1))).max(if training { update + taped } else { 0 }));
         let spare = ((budget.saturating_sub(outside) as f64 / (1.0 + limits.slack)) as u64).saturating_sub(held);
-        let live = (spare.saturating_sub(sampling) / rollout).clamp(1, records.clamp(1, limits.live_rollouts));
+        let room = |tokens: u64| {
+            let addressable = footprint.most_cached.saturating_sub(prompt + page) / tokens.max(1);
+            (spare.saturating_sub(sampling) / bytes_of(tokens))
+                .min(addressable)
+                .clamp(1, records.clamp(1, limits.live_rollouts))
+        };
+        // Where rollouts wait for their turn, each of those that decode may be the last to hold its group's prompt.
+        let tokens = cached_of(if room(cached_of(sharers)) < records { 1 } else { sharers });
+        let (live, rollout) = (room(tokens), bytes_of(tokens));
         let decoding = sampling + live.min(episodes) * rollout;
         let activations = spare.saturating_sub(update);
         // A GPU computes a forward pass again faster than it could piece one together from each token's activations.

@@ -275,7 +275,8 @@ impl<'a> Trainer<'a> {
             episodes: &episodes,
             step,
             steps: *steps,
-            micro_batch: *micro_batch,
+            // A GPU with less memory cannot take the recorded size. The CPU's never changes.
+            micro_batch: self.memory.micro_batch.min(*micro_batch),
             allowance,
             activations: None,
         };

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use candle_core::{DType, Tensor};
+use candle_core::{DType, Device, Tensor};
 use rlvr_ledger::{Digest, Episode, Manifest, Provenance, Run, checkpoint_dir};
 use rlvr_model::{Kernels, Saved};
 use serde::Serialize;
@@ -15,6 +15,9 @@ use crate::job::Job;
 use crate::train::Note;
 use crate::update::{Learner, Lesson, weights_digest};
 use crate::{Config, Error, Memory, Result};
+
+/// Where either side rounds its products to bf16. `docs/verify.md` has the measurement.
+const BF16_TOLERANCE: f64 = 0.3;
 
 /// What retraining without a fault found.
 #[derive(Debug, Default, Serialize)]
@@ -39,7 +42,7 @@ pub(super) struct Retrainer<'a> {
     run: &'a Run,
     learner: Learner,
     memory: Memory,
-    /// The trainable weights before step 1.
+    /// The trainable weights before step 1, on the host.
     start: Vec<Tensor>,
     chosen_tolerance: Option<f64>,
     found: Retrained,
@@ -64,7 +67,11 @@ impl<'a> Retrainer<'a> {
         let settings = job.settings(lora.as_ref(), true);
         let memory = job.memory_to_retrain(settings, longest_prompt(run)?)?;
         let learner = Learner::new(&job.config, job.load_model(memory.fit(settings))?);
-        let start = learner.model.trainable().map(|(_, weight)| weight.clone()).collect();
+        let start = learner
+            .model
+            .trainable()
+            .map(|(_, weight)| weight.to_device(&Device::Cpu))
+            .collect::<candle_core::Result<_>>()?;
         let found = Retrained { bit_for_bit: true, tolerance: chosen_tolerance.unwrap_or(0.0), ..Retrained::default() };
         Ok(Self { job, run, learner, memory, start, chosen_tolerance, found })
     }
@@ -73,12 +80,15 @@ impl<'a> Retrainer<'a> {
     pub fn step(&mut self, manifest: &Manifest, episodes: &[Episode], recorded: &Config) -> Result<()> {
         let (config, step, memory) = (&self.job.config, manifest.step, self.memory);
         let Note { steps, micro_batch, .. } = Note::of(manifest)?;
+        let micro_batch = micro_batch.min(memory.micro_batch);
         if steps != recorded.steps {
             return Err(manifest_fault(step, format!("its schedule is for {steps} steps, unlike its config")));
         }
         // Once one step was rounded differently, so are all the weights after it.
         if self.chosen_tolerance.is_none() && !repeats_exactly(self.job, &manifest.provenance) {
-            self.found.tolerance = Audit::TOLERANCE;
+            let devices = [&manifest.provenance.device, &self.job.describe_device()];
+            let rounds = devices.iter().any(|device| device.split(' ').any(|word| word == "bf16"));
+            self.found.tolerance = self.found.tolerance.max(if rounds { BF16_TOLERANCE } else { Audit::TOLERANCE });
         }
         let tolerance = self.found.tolerance;
         if manifest.provenance.weights != weights_digest(&self.learner.model)? {
@@ -154,8 +164,9 @@ impl<'a> Retrainer<'a> {
         let squared = |a: &Tensor, b: &Tensor| (a - b)?.to_dtype(DType::F64)?.sqr()?.sum_all()?.to_scalar::<f64>();
         let (mut gap, mut update) = (0.0, 0.0);
         for (((_, our), (_, their)), start) in self.learner.model.trainable().zip(theirs.trainable()).zip(&self.start) {
-            gap += squared(our, their)?;
-            update += squared(our, start)?;
+            let our = our.to_device(&Device::Cpu)?;
+            gap += squared(&our, &their.to_device(&Device::Cpu)?)?;
+            update += squared(&our, start)?;
         }
         Ok(if gap == 0.0 { 0.0 } else { (gap / update).sqrt() })
     }
