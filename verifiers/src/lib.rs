@@ -28,7 +28,7 @@ pub use math::{AnswerFormat, CountdownVerifier, MathVerifier};
 pub use python::{PythonReward, PythonRewardError};
 pub use reasoning::{after_reasoning, opened_reasoning};
 pub use rubric::{Check, Criterion, Means, Rubric, Schema, Span};
-pub use sandbox::{Sandbox, SandboxConfig, SandboxError, SandboxMode};
+pub use sandbox::{Sandbox, SandboxConfig, SandboxError, SandboxMode, trusted_environment};
 pub use snippet::run_snippet;
 pub use terminal::{Terminal, TerminalTask, Workspace};
 pub use turns::TurnRewards;

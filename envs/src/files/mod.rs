@@ -90,7 +90,7 @@ pub(crate) fn has_known_ending(name: &str) -> bool {
 }
 
 pub(crate) fn sha256(bytes: &[u8]) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(Sha256::digest(bytes))
 }
 
 /// The digest of several files, from that of each. One file keeps the digest that `sha256sum` prints.

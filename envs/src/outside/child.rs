@@ -8,6 +8,8 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
+use rlvr_verifiers::trusted_environment;
+
 use super::lock;
 use crate::files::sha256;
 
@@ -15,9 +17,6 @@ use crate::files::sha256;
 const GUARD: &str = "trap '' HUP INT TERM; while read -r _; do kill -s TERM 0; done; kill -s KILL 0";
 /// How long a program gets to end after its input is closed, and again after SIGTERM.
 const GRACE: Duration = Duration::from_millis(500);
-/// How the variables begin by which an MPI launcher tells a process its rank. A program that inherited them would
-/// claim the trainer's place in the job as soon as it loaded MPI, or wait for the other ranks.
-const LAUNCHER: [&str; 3] = ["OMPI_", "PMI_", "PMIX_"];
 const SCRIPTS: [&str; 13] = ["py", "js", "mjs", "cjs", "ts", "sh", "rb", "pl", "php", "lua", "jl", "R", "jar"];
 
 /// What to start.
@@ -71,12 +70,7 @@ impl Child {
         let mut guard = guard.process_group(0).spawn().map_err(|error| format!("cannot start /bin/sh: {error}"))?;
 
         let mut command = Command::new(if first.contains('/') { program.folder.join(first) } else { first.into() });
-        command.args(arguments).current_dir(&program.folder).env_remove("RLVR_SIGNING_KEY");
-        for (name, _) in std::env::vars_os() {
-            if LAUNCHER.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes())) {
-                command.env_remove(name);
-            }
-        }
+        command.args(arguments).current_dir(&program.folder).env_clear().envs(trusted_environment());
         // A reply must not wait in a buffer, and the order of a set of strings must not change an episode.
         command.env("PYTHONUNBUFFERED", "1").env("PYTHONHASHSEED", "0");
         let reads_input = stdin.is_some();

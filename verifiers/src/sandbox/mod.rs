@@ -26,6 +26,7 @@ use linux as os;
 #[cfg(not(target_os = "linux"))]
 use portable as os;
 use process::Untrusted;
+pub use process::trusted_environment;
 pub(crate) use process::{MAX_MESSAGE, Module, Process, Stop, pack};
 pub(crate) use scratch::{Scratch, check_room, no_scratch};
 pub(crate) use shell::{Ending, Shell, disk_excess};

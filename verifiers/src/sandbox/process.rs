@@ -1,6 +1,6 @@
 //! A child interpreter: messages to and from it, its clock, and the limits that need watching.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
@@ -90,8 +90,7 @@ fn framed(message: &[u8]) -> Vec<u8> {
 impl Process {
     /// Starts a child with the user's own rights, packages and environment, less what is this process's alone.
     pub fn trusted(interpreter: &Interpreter, modules: &[Module]) -> Result<Self, String> {
-        let environment = std::env::vars_os().filter(|(name, _)| !is_withheld(name)).collect();
-        Self::start(interpreter, modules, environment, None)
+        Self::start(interpreter, modules, trusted_environment(), None)
     }
 
     /// Returns once the modules are loaded, so whatever goes wrong later is not a failure to start.
@@ -258,10 +257,13 @@ impl Drop for Process {
     }
 }
 
-/// With the variables of an MPI launcher, a library that a reward imports would take its process for the trainer's rank.
-fn is_withheld(variable: &OsStr) -> bool {
-    let has_prefix = |prefix: &str| variable.as_encoded_bytes().starts_with(prefix.as_bytes());
-    variable == "RLVR_SIGNING_KEY" || ["OMPI_", "PMI_", "PMIX_"].into_iter().any(has_prefix)
+/// The variables for a program of the user's own: all but the signing key, and those by which an MPI launcher tells a
+/// process its rank. With these it would claim the trainer's place in the job as soon as it loaded MPI.
+pub fn trusted_environment() -> Vec<(OsString, OsString)> {
+    let is_withheld = |name: &[u8]| {
+        name == b"RLVR_SIGNING_KEY" || ["OMPI_", "PMI_", "PMIX_"].iter().any(|start| name.starts_with(start.as_bytes()))
+    };
+    std::env::vars_os().filter(|(name, _)| !is_withheld(name.as_encoded_bytes())).collect()
 }
 
 /// After a crash it names the exception.

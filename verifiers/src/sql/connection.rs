@@ -238,10 +238,7 @@ fn bind(statement: &mut Statement<'_>, values: &Map<String, Value>) -> Result<()
 
 fn cell(value: ValueRef<'_>) -> Value {
     match value {
-        ValueRef::Blob(bytes) => {
-            let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-            format!("x'{}'", String::from_iter(digits.filter_map(|digit| char::from_digit(digit.into(), 16)))).into()
-        }
+        ValueRef::Blob(bytes) => format!("x'{}'", hex::encode(bytes)).into(),
         ValueRef::Text(text) => String::from_utf8_lossy(text).into(),
         ValueRef::Real(number) => serde_json::Number::from_f64(number).map_or(number.to_string().into(), Value::Number),
         ValueRef::Integer(number) => number.into(),

@@ -110,7 +110,7 @@ fn hash(path: &Path) -> Result<String, Error> {
         while let length @ 1.. = file.read(&mut buffer)? {
             hasher.update(&buffer[..length]);
         }
-        Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+        Ok(hex::encode(hasher.finalize()))
     };
     read().map_err(|error| Error::at(path.display(), format!("cannot read: {error}")))
 }

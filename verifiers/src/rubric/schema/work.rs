@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 
+use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 /// A step is one subschema held against one value.
@@ -62,17 +63,6 @@ fn id(schema: &Value) -> (&str, &str) {
     split(schema["$id"].as_str().or(schema["id"].as_str()).unwrap_or_default())
 }
 
-fn percent_decoded(text: &str) -> String {
-    let mut parts = text.split('%');
-    let mut bytes = Vec::from(parts.next().unwrap_or_default());
-    for part in parts {
-        let escaped = part.split_at_checked(2).and_then(|(hex, rest)| Some((u8::from_str_radix(hex, 16).ok()?, rest)));
-        let (byte, rest) = escaped.unwrap_or((b'%', part));
-        bytes.extend([byte].into_iter().chain(rest.bytes()));
-    }
-    String::from_utf8_lossy(&bytes).into_owned()
-}
-
 /// One subschema, or a list of them.
 fn listed(schemas: &Value) -> &[Value] {
     schemas.as_array().map_or(std::slice::from_ref(schemas), Vec::as_slice)
@@ -114,7 +104,7 @@ impl<'a> Count<'a> {
                 _ if base.contains("json-schema.org") => Vec::new(),
                 _ => vec![(self.root, self.root)],
             };
-            let pointer = percent_decoded(fragment);
+            let pointer = percent_decode_str(fragment).decode_utf8_lossy();
             targets.extend(resources.into_iter().filter_map(|(_, it)| Some((it.pointer(&pointer)?, it))));
         }
         targets
