@@ -133,3 +133,37 @@ impl Generator {
         (rows, sha256(lines.as_bytes()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A run signs these digests, and can only be resumed or replayed while they stay as they are.
+    #[test]
+    fn the_tasks_never_change() {
+        let pin = |generator: &Generator| {
+            let digest = |level| format!(" {:.6}", generator.rows(Split::Train, level..=level, 50).1);
+            generator.name.to_owned() + &(1..=generator.levels).map(digest).collect::<String>()
+        };
+        assert_eq!(
+            generators().map(pin).collect::<Vec<_>>(),
+            [
+                "arithmetic 7ec9be 37144b e37394 01029d",
+                "word_problems 2598e6 b167db 07f39e",
+                "equations cccf6b c690b3 1d9686 65972e",
+                "multiplication b5fb97 894096 256242 60366b 812d11 eb8221 f13831 87c973",
+                "countdown 262838 8ff10e 89cdd4 c85699",
+                "functions a7cbc6 0841a6 f81f0c",
+                "queries 20f4ee 3c3511 cb27ce 93a145",
+                "facts de59d0 1ad9f9 030d9b",
+                "chores c7113b 871c34 a81028",
+                "bug_fixes 21799c 2dc22d 67b811",
+                "orders c58612 86e816 ac6b37",
+                "invoices 383d96 d7768e 17f65e",
+                "seeds a4c4f7",
+                "instructions 2f4781 adcda3 150954 bb6aba",
+                "reviews d9428e"
+            ]
+        );
+    }
+}

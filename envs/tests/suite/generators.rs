@@ -76,24 +76,21 @@ fn a_larger_count_only_appends() {
     assert_eq!(few.environment.tasks(Split::Train), &more.environment.tasks(Split::Train)[..5]);
 }
 
-/// A run can only be resumed or replayed while these stay as they are.
+/// A run signs these, and can only be resumed or replayed while they stay as they are.
 #[test]
-fn the_tasks_never_change() {
-    let digests = GENERATORS.map(|(name, _, levels)| {
-        (1..=levels)
-            .map(|level| generate(name, level, 50, 0).digests["tasks"][..6].to_owned())
-            .collect::<Vec<_>>()
-            .join(" ")
-    });
+fn what_generated_tasks_are_played_on_never_changes() {
+    let pin = |(kind, tasks)| {
+        let table = format!("kind = '{kind}'\ntasks = '{tasks}'\ntrain_count = 50\neval_count = 5");
+        let digests = Folder::with(&[]).load(&table).unwrap().digests;
+        digests.iter().map(|(name, digest)| format!("{name} {digest:.6}")).collect::<Vec<_>>().join(", ")
+    };
     assert_eq!(
-        digests,
+        [("search", "facts"), ("sql", "queries"), ("support", "orders"), ("workflow", "invoices")].map(pin),
         [
-            "7ec9be 37144b e37394 01029d",
-            "2598e6 b167db 07f39e",
-            "cccf6b c690b3 1d9686 65972e",
-            "b5fb97 894096 256242 60366b 812d11 eb8221 f13831 87c973",
-            "262838 8ff10e 89cdd4 c85699",
-            "a7cbc6 0841a6 f81f0c"
+            "eval_tasks 687694, search.corpus a05285, tasks de59d0",
+            "eval_tasks 08ec4f, tasks 20f4ee",
+            "eval_tasks 9573d4, support.domain c2904b, tasks c58612",
+            "eval_tasks 6601e9, tasks 383d96, workflow.map d1399b"
         ]
     );
 }

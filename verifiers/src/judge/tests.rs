@@ -120,6 +120,16 @@ fn played(actions: &[&str]) -> Attempt {
     Attempt { turns: actions.iter().map(turn).collect(), ..Attempt::default() }
 }
 
+/// Runs and calibrations have signed these, and are refused once they change.
+#[test]
+fn the_prompts_never_change() {
+    use sha2::{Digest, Sha256};
+    assert_eq!(
+        both().map(|(judge, _)| hex::encode(&Sha256::digest(judge.prompts())[..8])),
+        ["cfe019495e55fc9e", "200b57513d7d2c41"]
+    );
+}
+
 #[test]
 fn a_classifier_goes_by_its_worst_window() {
     let (judge, _) = judge(|_| Backend::Classifier(Box::new(Words)));
