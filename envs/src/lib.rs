@@ -35,7 +35,7 @@ pub use environment::{Environment, Episode, Part, Score, Split, Task, Transition
 pub use error::Error;
 pub use files::{read_rows, same_name};
 pub use grade::grade;
-pub use judges::{Calibration, JudgeConfig, JudgeKind, Measures, Models, Trial, Trust, calibrate};
+pub use judges::{Calibration, JudgeConfig, JudgeKind, Measures, Models, Subset, Trial, Trust, calibrate, wilson};
 pub use load::{Context, Loaded, load};
 pub use play::{Played, play, solve};
 pub use report::{Case, Finding, Report, Severity};

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::SeqCst};
 
+use rlvr_grpo::{Error, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::launch;
@@ -12,22 +13,26 @@ use crate::output::note;
 
 pub static STOP: AtomicBool = AtomicBool::new(false);
 /// Before and after training there is nothing to save, so no reason to wait.
-static WORTH_WAITING: AtomicBool = AtomicBool::new(false);
+static TRAINING: AtomicBool = AtomicBool::new(false);
 /// What a command with nothing to resume says when a signal ends it.
 pub static LAST_WORDS: OnceLock<&str> = OnceLock::new();
 static STATUS: AtomicU8 = AtomicU8::new(130);
 
-pub fn watch() -> io::Result<()> {
+pub fn watch() -> Result<()> {
+    listen().map_err(|error| Error::Failed(format!("cannot listen for signals: {error}")))
+}
+
+fn listen() -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     let (mut interrupt, mut terminate) = {
         let _inside = runtime.enter();
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
     };
-    let listen = async move {
+    let answer = async move {
         loop {
             let status = tokio::select! { _ = interrupt.recv() => 130, _ = terminate.recv() => 143 };
             STATUS.store(status, SeqCst);
-            if STOP.swap(true, SeqCst) || !WORTH_WAITING.load(SeqCst) {
+            if STOP.swap(true, SeqCst) || !is_training() {
                 LAST_WORDS.get().into_iter().for_each(note);
                 std::process::exit(status.into());
             }
@@ -39,16 +44,20 @@ pub fn watch() -> io::Result<()> {
             });
         }
     };
-    std::thread::Builder::new().spawn(move || runtime.block_on(listen)).map(drop)
+    std::thread::Builder::new().spawn(move || runtime.block_on(answer)).map(drop)
 }
 
 pub fn training_has_started() {
-    WORTH_WAITING.store(true, SeqCst);
+    TRAINING.store(true, SeqCst);
+}
+
+pub fn is_training() -> bool {
+    TRAINING.load(SeqCst)
 }
 
 /// What is left to do, the next `--resume` can do as well.
 pub fn training_has_ended() {
-    WORTH_WAITING.store(false, SeqCst);
+    TRAINING.store(false, SeqCst);
 }
 
 pub fn exit_status() -> u8 {

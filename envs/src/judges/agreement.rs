@@ -67,8 +67,9 @@ fn sign(ordering: Ordering) -> f64 {
     f64::from(ordering as i8)
 }
 
-fn wilson(share: f64, count: usize) -> [f64; 2] {
-    let (count, squared) = (count as f64, Z * Z);
+/// Wilson's 95% interval for a share of `count` independent draws.
+pub fn wilson(share: f64, count: f64) -> [f64; 2] {
+    let squared = Z * Z;
     let (middle, reach) = (count * share + squared / 2.0, Z * (count * share * (1.0 - share) + squared / 4.0).sqrt());
     [middle - reach, middle + reach].map(|end| (end / (count + squared)).clamp(0.0, 1.0))
 }
@@ -108,7 +109,7 @@ impl Measures {
             ungradable,
             agreement,
             // A pair's two verdicts are not independent, so it counts once, which errs on the wide side.
-            interval: wilson(agreement, rows),
+            interval: wilson(agreement, rows as f64),
             kappa: (rows > 0 && chance < 1.0).then(|| (agreement - chance) / (1.0 - chance)),
             ..Self::default()
         };

@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 use rlvr_verifiers::{Backend, Judge, Panel};
 
-pub use self::agreement::Measures;
-pub use self::calibration::{Calibration, Trial, calibrate};
+pub use self::agreement::{Measures, wilson};
+pub use self::calibration::{Calibration, Subset, Trial, calibrate};
 pub use self::config::{JudgeConfig, JudgeKind};
 use crate::config::Table;
 use crate::error::{Error, list, quote, suggest};

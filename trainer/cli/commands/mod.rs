@@ -22,7 +22,7 @@ mod verify;
 use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, Args, Subcommand};
-use rlvr_grpo::{Config, Error, Result};
+use rlvr_grpo::{Config, Ranks, Result};
 
 use crate::signals;
 
@@ -83,7 +83,7 @@ fn repeatable_if_switch(arg: Arg) -> Arg {
 /// From now on a signal says that it costs the evaluation under way.
 fn watch_evaluation() -> Result<()> {
     signals::LAST_WORDS.get_or_init(|| "stopped; an evaluation is saved only once it has ended, so start it again");
-    signals::watch().map_err(|error| Error::Failed(format!("cannot listen for signals: {error}")))
+    signals::watch()
 }
 
 #[derive(Args)]
@@ -97,7 +97,11 @@ struct ConfigArgs {
 
 impl ConfigArgs {
     fn load(&self) -> Result<Config> {
-        Config::load(&self.config, &self.set).inspect(limit_threads)
+        self.load_among(Ranks::ALONE)
+    }
+
+    fn load_among(&self, ranks: Ranks) -> Result<Config> {
+        Ok(Config::load(&self.config, &self.set)?.among(ranks)).inspect(limit_threads)
     }
 }
 

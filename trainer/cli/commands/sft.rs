@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use indicatif::DecimalBytes;
-use rlvr_grpo::{Error, Event, Result, WarmStart};
+use rlvr_grpo::{Event, Result, WarmStart};
 use serde_json::json;
 
 use super::ConfigArgs;
@@ -35,7 +35,7 @@ pub struct Sft {
 
 impl Sft {
     pub fn run(self) -> Result<()> {
-        signals::watch().map_err(|error| Error::Failed(format!("cannot listen for signals: {error}")))?;
+        signals::watch()?;
         let (mut config, hub) = (self.config.load()?, Hub::default());
         self.from.map(|checkpoint| config.warm_start_from(&checkpoint)).transpose()?;
         let warm_start = WarmStart::prepare(config, self.resume, &hub)?;

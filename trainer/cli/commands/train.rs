@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 use indicatif::DecimalBytes;
-use rlvr_grpo::{Config, Error, Event, Ranks, Result, Training};
+use rlvr_grpo::{Config, Event, Ranks, Result, Training};
 
-use super::{ConfigArgs, limit_threads};
+use super::ConfigArgs;
 use crate::hub::Hub;
 use crate::output::{note, print};
 use crate::progress::{Progress, describe};
@@ -33,14 +33,13 @@ pub struct Train {
 
 impl Train {
     pub fn run(self) -> Result<()> {
-        signals::watch().map_err(|error| Error::Failed(format!("cannot listen for signals: {error}")))?;
+        signals::watch()?;
         let ranks = launch::join()?;
         // The leader goes first, so that bad input is reported once, and a mirrored run is there for the others.
         if !ranks.leads() {
             ranks.meet();
         }
-        let mut config = Config::load(&self.config.config, &self.config.set)?.among(ranks);
-        limit_threads(&config);
+        let mut config = self.config.load_among(ranks)?;
         self.from.as_ref().map(|checkpoint| config.start_from(checkpoint)).transpose()?;
         if ranks.leads() { self.lead(&config, ranks) } else { self.follow(config) }
     }
@@ -51,11 +50,8 @@ impl Train {
         }
         let hub = Hub::default();
         // `Started` is the one event that a follower has.
-        Training::prepare(config, self.resume, &hub)?.run(&hub, &signals::STOP, &mut |_| {
-            signals::training_has_started();
-            launch::training_has_started();
-        })?;
-        Ok(())
+        let report = &mut |_: Event<'_>| signals::training_has_started();
+        Training::prepare(config, self.resume, &hub)?.run(&hub, &signals::STOP, report).map(drop)
     }
 
     fn lead(&self, config: &Config, ranks: Ranks) -> Result<()> {

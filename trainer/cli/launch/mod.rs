@@ -4,7 +4,6 @@
 mod world;
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use rlvr_grpo::{Error, Exchange, Ranks, Result};
 
@@ -13,7 +12,6 @@ use rlvr_grpo::{Error, Exchange, Ranks, Result};
 const SIZES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
 
 static JOINED: OnceLock<&'static dyn Exchange> = OnceLock::new();
-static TRAINING: AtomicBool = AtomicBool::new(false);
 
 #[cfg(not(feature = "mpi"))]
 mod world {
@@ -50,10 +48,6 @@ pub fn has_joined() -> bool {
     JOINED.get().is_some()
 }
 
-pub fn training_has_started() {
-    TRAINING.store(true, Ordering::Relaxed);
-}
-
 /// This process's rank, unless it leads or is alone.
 pub fn follower() -> Option<usize> {
     JOINED.get().map(|exchange| exchange.rank()).filter(|&rank| rank > 0)
@@ -64,7 +58,7 @@ pub fn follower() -> Option<usize> {
 pub fn speaker(is_warning: bool) -> Option<String> {
     match follower() {
         None => Some(String::new()),
-        Some(rank) => (is_warning && TRAINING.load(Ordering::Relaxed)).then(|| format!("rank {rank}: ")),
+        Some(rank) => (is_warning && crate::signals::is_training()).then(|| format!("rank {rank}: ")),
     }
 }
 

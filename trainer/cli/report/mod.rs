@@ -12,6 +12,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use rlvr_grpo::{Error, Result, settings_of};
+use rlvr_ledger::layout::OPENING;
 use serde::Serialize;
 
 use self::curves::{Curves, MAX_CURVES};
@@ -22,7 +23,6 @@ pub use self::live::Live;
 pub use self::page::{FILE, check_target, write};
 use crate::warnings::Watch;
 
-const OPENING: &str = "run.json";
 const MAX_CONFIG_BYTES: u64 = 4 << 20;
 /// Bytes of groups, for one run and for a whole page.
 const RUN_BYTES: usize = 4 << 20;

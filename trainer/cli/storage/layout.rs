@@ -5,6 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+pub use rlvr_grpo::JUDGE_CALLS;
 use rlvr_ledger::layout::EVAL_FILES;
 pub use rlvr_ledger::layout::{
     CHECKPOINTS, CONFIG, EVALS, MANIFESTS, OPENING, PUBLIC_KEYS, SEALS, SFT, START, Series, TRAJECTORIES,
@@ -16,8 +17,6 @@ use super::{Result, Trouble};
 
 /// They travel with each checkpoint: a resume cannot make all metrics again, and people read both in the bucket.
 pub const JOURNALS: [&str; 2] = ["metrics.jsonl", "eval.jsonl"];
-/// It travels with each step, so that another machine gives the judges no new allowance.
-pub const JUDGE_CALLS: &str = "judge-calls.json";
 /// Only in the bucket.
 pub const INVENTORIES: Series = Series { folder: "inventories", suffix: ".json" };
 

@@ -14,7 +14,8 @@ use super::layout::*;
 use super::survey::{Held, Standing, diverged};
 use super::{Result, Trouble};
 
-/// They are replaced whole, and go up ahead of a step if they have changed.
+/// They are replaced whole, and go up ahead of a step if they have changed. So another machine gives the judges no new
+/// allowance.
 const SMALL_FILES: [&str; 2] = [PUBLIC_KEYS, JUDGE_CALLS];
 
 pub struct Push {

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rayon::prelude::*;
-use rlvr_envs::{Case, Context, EnvConfig, Environment, Finding, Loaded, Report, Score, Severity, Split, Task};
+use rlvr_envs::{Context, EnvConfig, Environment, Loaded, Split, Task};
 use rlvr_ledger::{Digest, Hasher};
 use rlvr_model::{Chat, Folder, Gpu, Kernels, Model, Saved, Settings};
 
@@ -248,49 +247,4 @@ impl Job {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(self.config.threads()).build();
         pool.map_err(|error| Error::Failed(format!("cannot start threads: {error}")))?.install(work)
     }
-
-    fn overlong(&self, env: &Env) -> Result<Option<Finding>> {
-        let mut cases = Vec::new();
-        for (split, max_tokens) in
-            [(Split::Train, self.config.sampling.max_tokens), (Split::Eval, self.config.eval_max_tokens())]
-        {
-            let (tasks, limit) = (env.tasks(split), self.prompt_limit(max_tokens)?);
-            let lengths: Vec<usize> =
-                tasks.par_iter().map(|task| Ok(self.prompt(env, task)?.len())).collect::<Result<_>>()?;
-            let overlong = tasks.iter().zip(lengths).filter(|&(_, length)| length > limit);
-            cases.extend(overlong.map(|(task, length)| Case {
-                task_id: task.id.clone(),
-                detail: format!("{length} tokens; the limit is {limit}"),
-            }));
-        }
-        let all = cases.len() == env.tasks(Split::Train).len() + env.tasks(Split::Eval).len();
-        let severity = if all { Severity::Fatal } else { Severity::Warning };
-        let summary = format!("{} prompts are too long, and would be skipped", cases.len());
-        Ok((!cases.is_empty()).then_some(Finding { severity, check: "overlong", summary, cases }))
-    }
-}
-
-/// Audits each environment on at most `limit` tasks of each split. Prompts are measured if the config names a model.
-pub fn check(config: &Config, limit: Option<usize>, hub: &dyn Hub) -> Result<Vec<Report>> {
-    let loaded = load_envs(config, hub)?;
-    let has_model = !config.model.name.as_os_str().is_empty();
-    let job = has_model.then(|| Job::open(config, &loaded, None, hub)).transpose()?;
-    let mut reports: Vec<Report> = loaded.iter().map(|loaded| rlvr_envs::audit(loaded, limit)).collect();
-    if let Some(job) = &job {
-        for (report, env) in reports.iter_mut().zip(&job.envs) {
-            report.findings.extend(job.overlong(env)?);
-            report.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
-        }
-    }
-    Ok(reports)
-}
-
-/// Scores the rows of `file` with the environment called `name`, which may be left out if the config has only one.
-pub fn grade(config: &Config, name: Option<&str>, file: &Path, hub: &dyn Hub) -> Result<Vec<Score>> {
-    let mut chosen = config.env.iter().filter(|env| name.is_none_or(|name| env.id() == name));
-    let (Some(env), None) = (chosen.next(), chosen.next()) else {
-        let names: Vec<&str> = config.env.iter().map(EnvConfig::id).collect();
-        return Err(Error::Input(format!("choose one of the config's environments with --name: {}", names.join(", "))));
-    };
-    Ok(rlvr_envs::grade(env, &context(config, hub, Some(file)), file)?)
 }

@@ -39,7 +39,7 @@ pub struct Audit {
     pub trust_code: bool,
     /// Rewards that cannot be replayed, such as a judge. Their verdicts are taken as recorded.
     pub skip_rewards: Vec<String>,
-    /// By default 0 where this build and CPU made the run, and otherwise [`Audit::TOLERANCE`].
+    /// By default 0 where this build and CPU made the run, and otherwise `TOLERANCE`.
     pub tolerance: Option<f64>,
 }
 
@@ -57,7 +57,7 @@ pub struct Audited {
 
 impl Audit {
     /// `docs/verify.md` has the measurements behind this figure.
-    pub const TOLERANCE: f64 = 0.01;
+    const TOLERANCE: f64 = 0.01;
 
     /// Goes through `run` step by step, so that the first bad place is named. `progress` is told each step that passed.
     pub fn run(&self, run: &Run, hub: &dyn Hub, progress: &mut (dyn FnMut(u64) + Send)) -> Result<Audited> {

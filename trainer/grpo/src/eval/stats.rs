@@ -49,9 +49,8 @@ pub(super) fn rate_interval(rates: &[f64], draws: usize) -> Option<[f64; 2]> {
     let variance = rate * (1.0 - rate);
     let effective = Estimate::of(rates).filter(|_| variance > 0.0).map(|it| variance * (Z / it.margin()).powi(2));
     let count = effective.unwrap_or(0.0).min(draws as f64).max(tasks);
-    let (centre, margin) = (rate * count + Z * Z / 2.0, Z * (variance * count + Z * Z / 4.0).sqrt());
-    let [low, high] = [centre - margin, centre + margin].map(|end| end / (count + Z * Z));
-    Some([low.clamp(0.0, rate), high.clamp(rate, 1.0)])
+    let [low, high] = rlvr_envs::wilson(rate, count);
+    Some([low.min(rate), high.max(rate)])
 }
 
 /// The interval of the mean change, and the two-sided p-value of none, from each task's values before and after.

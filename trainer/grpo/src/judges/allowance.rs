@@ -6,9 +6,11 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
+use rlvr_ledger::layout::OPENING;
 use serde::{Deserialize, Serialize};
 
-const FILE: &str = "judge-calls.json";
+/// In the run folder.
+pub const JUDGE_CALLS: &str = "judge-calls.json";
 const LOCK: &str = ".judge-calls.lock";
 const VERSION: u32 = 1;
 
@@ -56,18 +58,18 @@ impl Allowance {
     /// Counts a call before it is made, so that no crash can lose one.
     pub fn spend(&self, judge: &str, most: u64) -> Result<(), String> {
         let mut unwritten = self.unwritten.lock().unwrap_or_else(PoisonError::into_inner);
-        let Some(run) = self.run.as_ref().filter(|run| run.join("run.json").exists()) else {
+        let Some(run) = self.run.as_ref().filter(|run| run.join(OPENING).exists()) else {
             return count(&mut unwritten, judge, most);
         };
         let lock = || File::create(run.join(LOCK)).and_then(|file| file.lock().map(|()| file));
         let held = self.is_shared.then(lock).transpose();
         let _held = held.map_err(|error| format!("{}: {error}", run.join(LOCK).display()))?;
 
-        let mut calls = read(&run.join(FILE))?;
+        let mut calls = read(&run.join(JUDGE_CALLS))?;
         unwritten.iter().for_each(|(judge, made)| *calls.entry(judge.clone()).or_default() += made);
         count(&mut calls, judge, most)?;
         let text = format!("{}\n", serde_json::json!(Counts { version: VERSION, calls }));
-        rlvr_ledger::write_atomic(&run.join(FILE), text.as_bytes()).map_err(|error| error.to_string())?;
+        rlvr_ledger::write_atomic(&run.join(JUDGE_CALLS), text.as_bytes()).map_err(|error| error.to_string())?;
         unwritten.clear();
         Ok(())
     }
@@ -82,7 +84,7 @@ mod tests {
         let run = tempfile::tempdir().unwrap();
         let ranks = [(); 3].map(|()| Allowance::new(Some(run.path().to_owned()), true));
         ranks[0].spend("judge", 20).unwrap();
-        std::fs::write(run.path().join("run.json"), "").unwrap();
+        std::fs::write(run.path().join(OPENING), "").unwrap();
         ranks[0].spend("judge", 20).unwrap();
         let granted: usize = std::thread::scope(|scope| {
             let spenders = ranks
@@ -90,6 +92,6 @@ mod tests {
                 .map(|rank| scope.spawn(|| (0..20).filter(|_| rank.spend("judge", 20).is_ok()).count()));
             spenders.into_iter().map(|spender| spender.join().unwrap()).sum()
         });
-        assert_eq!((granted, read(&run.path().join(FILE)).unwrap()["judge"]), (18, 20));
+        assert_eq!((granted, read(&run.path().join(JUDGE_CALLS)).unwrap()["judge"]), (18, 20));
     }
 }

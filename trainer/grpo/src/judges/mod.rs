@@ -11,6 +11,7 @@ use rlvr_envs::{Calibration, JudgeConfig, JudgeKind, Models, Trial, Trust};
 use rlvr_verifiers::Backend;
 
 use self::allowance::Allowance;
+pub use self::allowance::JUDGE_CALLS;
 use crate::job::context;
 use crate::{Config, Error, Hub, Result};
 
