@@ -279,3 +279,39 @@ fn a_damaged_checkpoint_is_replaced_before_the_next_step_signs_it() {
         fs::remove_dir_all(project.path("run")).unwrap();
     }
 }
+
+#[test]
+fn damage_that_a_resume_cannot_undo_is_named() {
+    let project = Project::new();
+    project.sft("--set sft.steps=2");
+    let options = "--resume --set steps=2 --from run-sft/checkpoints/latest";
+    project.train(options);
+    for name in ["run/metrics.jsonl", "run-sft/metrics.jsonl"] {
+        edit(&project, name, |bytes| bytes.truncate(bytes.len() - 20));
+    }
+    project.sft("--set sft.steps=2 --resume").expect(0, &["metrics.jsonl has lost step 2"]);
+    project.train(options).expect(0, &["metrics.jsonl has lost step 2"]);
+    assert_eq!(project.metrics("run").len(), 2);
+
+    edit(&project, "run/start-checkpoint/adapter_model.safetensors", |bytes| bytes.truncate(100));
+    project.rlvr(&format!("train run.toml {options}")).expect(2, &["start-checkpoint is damaged; remove it"]);
+    fs::remove_dir_all(project.path("run/start-checkpoint")).unwrap();
+    project.train(options);
+    project.rlvr("verify run").expect(0, &["sealed"]);
+}
+
+#[test]
+fn init_on_a_full_disk_leaves_nothing_in_its_own_way() {
+    let project = Project::new();
+    let no_room = ["sh", "-c", "trap '' XFSZ; ulimit -f 0; exec \"$@\"", "sh"];
+    run(project.behind(&no_room, "init math")).expect(1, &["cannot write math.toml"]);
+    project.rlvr("init math").expect(0, &[]);
+}
+
+#[test]
+fn every_file_of_a_run_is_as_readable_as_the_umask_allows() {
+    let project = Project::new();
+    let line = "train run.toml --set steps=1 --set eval.at_start=true";
+    run(project.behind(&["sh", "-c", "umask 022; exec \"$@\"", "sh"], line)).expect(0, &[]);
+    assert!(shell(&project, "found=$(find run ! -perm -o=r) && test -z \"$found\""));
+}

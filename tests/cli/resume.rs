@@ -116,7 +116,7 @@ fn a_checkpoint_is_made_again_with_the_config_of_its_step() {
 #[test]
 fn a_checkpoint_that_is_made_again_is_kept_only_if_it_is_the_signed_one() {
     let project = Project::new();
-    let options = "--resume --set checkpoint.every=2 --set steps";
+    let options = "--resume --set checkpoint.every=1 --set checkpoint.keep=0 --set steps";
     project.train(&format!("{options}=2"));
     fs::remove_dir_all(project.path("run/seals")).unwrap();
     project.write("run/checkpoints/step-000002/other", "");
@@ -124,10 +124,11 @@ fn a_checkpoint_that_is_made_again_is_kept_only_if_it_is_the_signed_one() {
 
     project.write("run/checkpoints/step-000002/optimizer.safetensors", "damaged");
     project.rlvr(&format!("train run.toml {options}=2")).expect(1, &["is not kept", "raise `steps`"]);
-    assert!(project.path("run/checkpoints/step-000002/other").exists());
+    assert!(project.path("run/checkpoints/latest/other").exists());
 
-    fs::remove_dir_all(project.path("run/checkpoints")).unwrap();
-    project.train(&format!("{options}=3")).expect(0, &["step 2 was made again, but is not kept"]);
+    let said = ["step 2 was made again, but is not kept", "checkpoints/damaged-step-000002"];
+    project.train(&format!("{options}=3")).expect(0, &said);
+    assert!(project.path("run/checkpoints/damaged-step-000002/other").exists());
     assert!(!project.path("run/checkpoints/step-000002").exists());
     project.rlvr("verify run").expect(0, &["3 steps", "sealed"]);
 }

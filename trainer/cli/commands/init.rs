@@ -49,7 +49,7 @@ impl Init {
         }
         for (path, bytes) in &files {
             (path.parent().map_or(Ok(()), fs::create_dir_all))
-                .and_then(|()| File::create_new(path)?.write_all(bytes))
+                .and_then(|()| File::create_new(path)?.write_all(bytes).inspect_err(|_| _ = fs::remove_file(path)))
                 .map_err(|error| Error::Failed(format!("cannot write {}: {error}", path.display())))?;
         }
         files.iter().try_for_each(|(path, _)| print(path.display()))?;

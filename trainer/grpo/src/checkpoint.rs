@@ -221,17 +221,27 @@ impl Checkpoints<'_> {
         old.try_for_each(|old| discard(&self.dir(old)).map_err(Error::io(&self.dir(old))))
     }
 
+    /// Takes a damaged checkpoint out of the run, and returns where it is now. Some of its files may still be of use.
+    pub fn set_aside(&self, step: u64) -> Result<PathBuf> {
+        let (dir, aside) = (self.dir(step), self.dir(step).with_file_name(format!("damaged-step-{step:06}")));
+        remove(&aside).and_then(|()| fs::rename(&dir, &aside)).map_err(Error::io(&dir))?;
+        Ok(aside)
+    }
+
     /// Loads the newest sound checkpoint of a committed step, and returns its step, or 0 if there is none. A warm
     /// start has no `run`, and so no signatures to hold a checkpoint against.
     pub fn restore(&self, run: Option<&Run>, learner: &mut Learner) -> Result<u64> {
         let last = run.map_or(self.0.steps, Run::last_step);
-        for step in self.steps().into_iter().filter(|step| (1..=last).contains(step)) {
+        let steps: Vec<u64> = self.steps().into_iter().filter(|step| (1..=last).contains(step)).collect();
+        let newest = if run.is_some_and(Run::is_sealed) { Some(last) } else { steps.first().copied() };
+        for step in steps {
             match self.load(step, run, learner.model.clone()) {
                 Ok((model, updates)) => {
                     // In this order, so that the old weights are gone before the moments come.
                     learner.model = model;
                     learner.optimiser = Optimiser::load(self.0, updates, &self.dir(step).join(OPTIMISER))?;
-                    self.0.ranks.leads().then(|| self.settle(step)).transpose()?;
+                    // Until a lost checkpoint has been made again, `latest` must not pass an older one off for it.
+                    (self.0.ranks.leads() && Some(step) == newest).then(|| self.settle(step)).transpose()?;
                     return Ok(step);
                 }
                 Err(error) => tracing::warn!("passing over the checkpoint of step {step}: {error}"),

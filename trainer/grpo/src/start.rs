@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 
 use rlvr_envs::{QUICK_SAMPLE, Split};
-use rlvr_ledger::{Digest, Run, RunWriter, Setup, SigningKey};
+use rlvr_ledger::{Digest, Lock, Run, RunWriter, Setup, SigningKey};
 
 use crate::device::describe_build;
 use crate::job::{Job, load_envs_for};
@@ -170,6 +170,10 @@ impl Training {
         stop: &AtomicBool,
         report: &mut (dyn FnMut(Event<'_>) + Send),
     ) -> Result<Option<Finished>> {
+        // A second trainer is refused before its weights take the first one's memory.
+        if self.run.is_some() && self.job.config.ranks.leads() {
+            drop(Lock::take(self.job.config.out())?);
+        }
         self.job.fetch_weights(hub)?;
         self.check_inputs()?;
         // The leader writes nothing until all have looked at the run folder.
@@ -230,9 +234,16 @@ fn adopt(config: &mut Config, run: &Run) -> Result<()> {
         config.model.revision = earlier.model.revision;
     }
     let (copy, given) = (run.dir().join(START), config.from.take());
+    let kept = copy.exists().then(|| Digest::of_dir(&copy)).transpose()?;
+    if kept.is_some() && run.last_step() > 0 && kept != run.manifest(run.last_step())?.provenance.from_checkpoint {
+        return Err(Error::Input(format!(
+            "{} is damaged; remove it, and resume with --from and the checkpoint that the run started from",
+            copy.display()
+        )));
+    }
     // A restart script repeats --from, perhaps after that checkpoint has been pruned.
     let differs = match (&given, &earlier.from) {
-        (Some(given), Some(_)) if given.exists() && copy.exists() => Digest::of_dir(given)? != Digest::of_dir(&copy)?,
+        (Some(given), Some(_)) if given.exists() && kept.is_some() => Some(Digest::of_dir(given)?) != kept,
         (given, earlier) => given.is_some() && earlier.is_none(),
     };
     if differs {

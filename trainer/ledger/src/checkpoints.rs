@@ -108,7 +108,7 @@ fn compare_files(name: &str, signer: &str, signed: &Files, found: &Files) -> Res
     for file in signed.keys().chain(found.keys()) {
         let cause = match (signed.get(file), found.get(file)) {
             (signed, found) if signed == found => continue,
-            (None, _) => format!("added after {signer}"),
+            (None, _) => format!("added after {signer}; move it out of the checkpoint"),
             (_, None) => "missing".to_owned(),
             _ => format!("not the file that {signer} signs"),
         };

@@ -77,7 +77,16 @@ pub(crate) fn format_note() -> Option<HashMap<String, String>> {
 }
 
 pub fn write_tensors<'a>(path: &Path, tensors: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<()> {
-    safetensors::serialize_to_file(tensors, format_note(), path).map_err(|error| Error::write(path, error))
+    let write = || -> std::result::Result<(), Box<dyn std::error::Error>> {
+        // The library renames a private temporary file into place, which no other account could read.
+        let usual = File::create(path)?.metadata()?.permissions();
+        safetensors::serialize_to_file(tensors, format_note(), path)?;
+        if fs::metadata(path)?.permissions() != usual {
+            fs::set_permissions(path, usual)?;
+        }
+        Ok(())
+    };
+    write().map_err(|error| Error::write(path, error))
 }
 
 /// `name` may be in a folder of its own.

@@ -30,7 +30,11 @@ impl WarmStart {
         let mut learner = Learner::new(config, model);
         let mut saved = Checkpoints(config).restore(None, &mut learner)?;
         let journal = Journal(config.out().join("metrics.jsonl"));
-        journal.replace(journal.read::<Metrics>().range(..=saved).map(|(_, line)| line))?;
+        let lines = journal.read::<Metrics>();
+        if saved > 0 && !lines.contains_key(&saved) {
+            tracing::warn!("metrics.jsonl has lost step {saved}, which is in a checkpoint and so is not made again");
+        }
+        journal.replace(lines.range(..=saved).map(|(_, line)| line))?;
         report(Event::Started { step: saved });
 
         let (batch, mut order) = (self.config.sft.batch, Vec::new());

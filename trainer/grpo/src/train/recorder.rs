@@ -45,8 +45,14 @@ impl<'a> Recorder<'a> {
             lines.extend(note.previous_metrics);
             if step == last {
                 // If the last step is still to be applied and has no line, it gets a whole one then.
-                let partial = || Ok::<_, Error>(Metrics::of(config, step, &run.episodes(step)?, note.sampled));
-                lines.extend(metrics.read().remove(&step).map(Ok).or((saved == step).then(partial)).transpose()?);
+                let logged = metrics.read().remove(&step).map(Ok);
+                let partial = || {
+                    tracing::warn!(
+                        "metrics.jsonl has lost step {step}, whose new line lacks the figures of its update"
+                    );
+                    Ok::<_, Error>(Metrics::of(config, step, &run.episodes(step)?, note.sampled))
+                };
+                lines.extend(logged.or_else(|| (saved == step).then(partial)).transpose()?);
             }
         }
         metrics.replace(&lines)?;
@@ -159,6 +165,10 @@ impl<'a> Recorder<'a> {
                 )));
             }
             tracing::warn!("{cause}");
+            let checkpoints = Checkpoints(&self.job.config);
+            if checkpoints.dir(step).exists() {
+                tracing::warn!("the damaged one is now {}", checkpoints.set_aside(step)?.display());
+            }
             return Ok(());
         }
         staged.publish()?;
