@@ -1,5 +1,6 @@
 //! Runs a judge on labelled holdouts, and the stored form of what that finds.
 
+use std::cmp::Ordering;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -71,17 +72,21 @@ impl Calibration {
         if !path.exists() {
             return Ok(None);
         }
-        let parse = || -> Result<Self, Box<dyn std::error::Error>> {
-            // Reading a pipe might never end.
-            let file = path.is_file().then_some(path).ok_or("it is no regular file")?;
-            let json: Value = serde_json::from_slice(&std::fs::read(file)?)?;
-            if json["version"] != VERSION {
-                return Err(format!("its `version` is not {VERSION}").into());
-            }
-            Ok(serde_json::from_value(json)?)
+        let damaged = |cause: &dyn std::fmt::Display| {
+            let advice = "remove it and run `rlvr calibrate` again, or set the judge's `calibration` to another file";
+            Error::at(path.display(), format!("not a calibration ({cause}); {advice}"))
         };
-        let advice = "remove it and run `rlvr calibrate` again, or set the judge's `calibration` to another file";
-        parse().map(Some).map_err(|cause| Error::at(path.display(), format!("not a calibration ({cause}); {advice}")))
+        // Reading a pipe might never end.
+        let file = path.is_file().then_some(path).ok_or_else(|| damaged(&"it is no regular file"))?;
+        let bytes = std::fs::read(file).map_err(|error| damaged(&error))?;
+        let json: Value = serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
+        match json["version"].as_u64().map(|version| (version, version.cmp(&VERSION.into()))) {
+            Some((_, Ordering::Equal)) => serde_json::from_value(json).map(Some).map_err(|error| damaged(&error)),
+            Some((version, Ordering::Greater)) => {
+                Err(Error::at(path.display(), format!("format version {version} needs a newer rlvr")))
+            }
+            _ => Err(damaged(&format_args!("its `version` is not {VERSION}"))),
+        }
     }
 
     /// Why the first row that could not be graded could not.

@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 
 use crate::output::note;
 
+const LISTING_VERSION: u32 = 1;
+
 pub struct Cached {
     root: PathBuf,
     /// Such as `models--OWNER--NAME`.
@@ -70,11 +72,16 @@ impl Cached {
 
     /// Taking whichever files are cached in its place could silently leave out a shard.
     pub fn listing(&self, revision: &str) -> Option<Vec<String>> {
-        self.tree(revision).or_else(|| serde_json::from_slice(&fs::read(self.own_listing(revision)).ok()?).ok())
+        let own = || {
+            let mut listing: Value = serde_json::from_slice(&fs::read(self.own_listing(revision)).ok()?).ok()?;
+            (listing["version"] == LISTING_VERSION).then(|| serde_json::from_value(listing["files"].take()).ok())?
+        };
+        self.tree(revision).or_else(own)
     }
 
     pub fn keep_listing(&self, revision: &str, files: &[String]) -> io::Result<()> {
-        self.replace(&self.own_listing(revision), |new| fs::write(new, json!(files).to_string()))
+        let listing = json!({"version": LISTING_VERSION, "files": files});
+        self.replace(&self.own_listing(revision), |new| fs::write(new, listing.to_string()))
     }
 
     fn replace(&self, path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
