@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
 """Runs rlvr and TRL in turn on the same workloads, and prints a table of speeds, memory and where rlvr's time goes.
 
-    scripts/benchmark.py SHARED [--rows lora,full]
+    scripts/benchmark.py GSM8K [--rows lora,full]
 
-SHARED holds workloads/gsm8k-step.toml, workloads/arithmetic.toml, their data/, and peer/trl_grpo.py, which prints one
-JSON line per step. Run this with a Python that has torch, trl and peft, and with nothing else running.
+GSM8K is test.jsonl of github.com/openai/grade-school-math. Run this with GNU time, a Python that has torch, trl and
+peft, and nothing else running.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import random
 import re
 import subprocess
 import sys
@@ -25,21 +26,28 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoTokenizer
 
+REPOSITORY = Path(__file__).resolve().parent.parent
+PEER = REPOSITORY / "trainer/grpo/src/doctor/trl_peer.py"
 SMALL, LARGE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M"))
 # glibc otherwise returns PyTorch's large buffers to the kernel after every op, which slows TRL.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 PARTS = ("sampling", "scoring", "update", "writing")
+PROMPTS, GROUP_SIZE = 4, 8
 
 
 @dataclass(frozen=True)
 class Row:
-    """A workload as rlvr's config and settings, and as the peer's tasks and flags."""
+    """A workload for both sides. `settings` are rlvr's and `flags` the peer's."""
 
+    tasks: Path
     settings: tuple[str, ...] = ()
-    flags: tuple[str, ...] = ("--steps", "2")
+    flags: tuple[str, ...] = ()
     model: str = SMALL
-    config: str = "gsm8k-step"
-    tasks: str = "gsm8k/test.jsonl"
+    config: str = "benchmark"
+    steps: int = 2
+    max_tokens: int = 128
+    # TRL's fastest of those that were tried.
+    micro_batch: int = 2
     # The ratio is of the whole runs' wall times, not of tokens/s.
     whole_run: bool = False
 
@@ -58,33 +66,45 @@ def system_prompt(tokens: int) -> str:
     return str(tokenizer.decode(tokenizer(rules[: 10 * tokens])["input_ids"][:tokens]))
 
 
-def rows() -> dict[str, Row]:
+def write_sums(path: Path) -> Path:
+    """Every sum, difference and product of a two-digit and a one-digit number, in one fixed order."""
+    pairs = [(a, b) for a in range(10, 100) for b in range(2, 10)]
+    sums = [(a, sign, b, c) for a, b in pairs for sign, c in (("+", a + b), ("-", a - b), ("*", a * b))]
+    random.Random(0).shuffle(sums)
+    tasks = ({"question": f"What is {a} {sign} {b}?", "answer": str(c)} for a, sign, b, c in sums)
+    path.write_text("".join(json.dumps(task) + "\n" for task in tasks), encoding="utf-8")
+    return path
+
+
+def rows(gsm8k: Path, sums: Path) -> dict[str, Row]:
     system = system_prompt(1000)
-    learning = ("--steps", "40", "--max-tokens", "24", "--micro-batch", "8", "--lr", "3e-4", "--no-tiebreak")
     return {
-        "lora": Row(),
-        "budget": Row(("memory.budget=1.5GB",)),
-        "full": Row(("lora.rank=0",), ("--steps", "2", "--rank", "0")),
-        "360m": Row(model=LARGE),
+        "lora": Row(gsm8k),
+        "budget": Row(gsm8k, ("memory.budget=1.5GB",)),
+        "full": Row(gsm8k, ("lora.rank=0",), ("--rank", "0")),
+        "360m": Row(gsm8k, model=LARGE),
         "system": Row(
-            (f"env.0.system={json.dumps(system)}", "sampling.max_tokens=32"),
-            ("--steps", "2", "--system", system, "--max-tokens", "32", "--micro-batch", "1"),
+            gsm8k, (f"env.0.system={json.dumps(system)}",), ("--system", system), steps=1, max_tokens=32, micro_batch=1
         ),
         "arithmetic": Row(
-            flags=("--system", "Answer briefly.", *learning),
-            config="arithmetic",
-            tasks="arithmetic/train.jsonl",
+            sums,
+            ("env.0.shuffle=false", "eval.at_start=false"),
+            ("--system", "Answer briefly.", "--lr", "3e-4", "--reward", "correct"),
+            config="quickstart",
+            steps=40,
+            max_tokens=24,
+            micro_batch=8,
             whole_run=True,
         ),
     }
 
 
-def run(command: list[str], env: dict[str, str]) -> tuple[str, float, float]:
+def run(command: list[str], env: dict[str, str], folder: str) -> tuple[str, float, float]:
     """The command's output, its wall time in seconds, and its peak resident memory in GB."""
     with tempfile.TemporaryFile("w+") as output, tempfile.NamedTemporaryFile("r") as usage:
         # A child of this process would start with its peak, so GNU time stands between.
         timed = ["time", "--output", usage.name, "--format", "%e %M", *command]
-        if subprocess.run(timed, stdout=output, env={**os.environ, **env}, check=False).returncode != 0:
+        if subprocess.run(timed, stdout=output, env={**os.environ, **env}, cwd=folder, check=False).returncode != 0:
             sys.exit(f"{command[0]} failed")
         output.seek(0)
         wall, kilobytes = usage.read().split()
@@ -92,17 +112,16 @@ def run(command: list[str], env: dict[str, str]) -> tuple[str, float, float]:
 
 
 def json_lines(text: str) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in text.splitlines() if line.startswith("{")]
+    return [json.loads(line) for line in text.splitlines() if line.startswith('{"')]
 
 
 def total(steps: list[dict[str, Any]], key: str) -> float:
     return float(sum(step[key] for step in steps))
 
 
-def result(steps: list[dict[str, Any]], keys: tuple[str, str, str], wall: float, memory: float) -> Result:
-    tokens, seconds, passed = keys
-    late = steps[-10:]
-    return Result(total(steps, tokens) / total(steps, seconds), wall, memory, total(late, passed) / len(late))
+def result(steps: list[dict[str, Any]], wall: float, memory: float) -> Result:
+    late = [step["pass_rate"] or 0 for step in steps[-10:]]
+    return Result(total(steps, "tokens/sampled") / total(steps, "step_time"), wall, memory, sum(late) / len(late))
 
 
 def peak_gigaflops(rlvr: str) -> float:
@@ -151,35 +170,40 @@ def needed_gigaflop(row: Row, out: Path) -> float:
     return 2e-9 * (sum(map(multiply_adds, steps)) + backward_products * sum(map(multiply_adds, trained)))
 
 
-def run_rlvr(rlvr: str, shared: Path, row: Row, peak: float) -> tuple[Result, str]:
+def run_rlvr(rlvr: str, row: Row, peak: float) -> tuple[Result, str]:
     """The result, and as table cells the split of its time and its share of the peak."""
     with tempfile.TemporaryDirectory() as out:
-        settings = (f"out={out}", f"model.name={row.model}", "model.device=cpu", *row.settings)
-        command = [rlvr, "train", str(shared / f"workloads/{row.config}.toml")]
-        _, wall, memory = run([*command, *(f"--set={setting}" for setting in settings)], {})
+        settings = [f"out={out}", f"model.name={row.model}", "model.device=cpu", f"env.0.tasks={row.tasks}"]
+        settings += [f"steps={row.steps}", f"sampling.max_tokens={row.max_tokens}", *row.settings]
+        settings += [f"sampling.prompts={PROMPTS}", f"sampling.group_size={GROUP_SIZE}"]
+        command = [rlvr, "train", str(REPOSITORY / f"configs/{row.config}.toml")]
+        _, wall, memory = run([*command, *(f"--set={setting}" for setting in settings)], {}, out)
         steps = json_lines(Path(out, "metrics.jsonl").read_text(encoding="utf-8"))
         seconds = total(steps, "step_time")
         split = " / ".join(f"{100 * total(steps, f'time/{part}') / seconds:.0f}" for part in PARTS)
         share = needed_gigaflop(row, Path(out)) / seconds / peak
-    return result(steps, ("tokens/sampled", "step_time", "pass_rate"), wall, memory), f"{split} | {share:.0%}"
+    return result(steps, wall, memory), f"{split} | {share:.0%}"
 
 
-def run_peer(shared: Path, row: Row, flags: list[str]) -> Result:
-    peer = [sys.executable, str(shared / "peer/trl_grpo.py"), str(shared / "data" / row.tasks), "--model", row.model]
-    output, wall, memory = run([*peer, *row.flags, *flags], {**KEEP_MEMORY, "CUDA_VISIBLE_DEVICES": ""})
-    print(output, file=sys.stderr, flush=True)
-    return result(json_lines(output), ("completion_tokens", "step_s", "correct"), wall, memory)
+def run_peer(row: Row, flags: list[str]) -> Result:
+    peer = [sys.executable, str(PEER), "cpu", *map(str, (row.steps, PROMPTS, GROUP_SIZE, row.max_tokens))]
+    peer += ["--model", row.model, "--tasks", str(row.tasks), "--micro-batch", str(row.micro_batch), *row.flags, *flags]
+    with tempfile.TemporaryDirectory() as out:
+        output, wall, memory = run(peer, {**KEEP_MEMORY, "CUDA_VISIBLE_DEVICES": ""}, out)
+    print(*json_lines(output), sep="\n", file=sys.stderr, flush=True)
+    return result(json_lines(output), wall, memory)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("shared", type=Path)
-    parser.add_argument("--rlvr", default="target/release/rlvr")
+    parser.add_argument("gsm8k", type=Path)
+    parser.add_argument("--rlvr", type=os.path.abspath, default="target/release/rlvr")
     parser.add_argument("--rows", default="lora,budget,full,360m,system,arithmetic")
-    parser.add_argument("--steps", help="instead of each workload's own, on both sides")
+    parser.add_argument("--steps", type=int, help="instead of each workload's own, on both sides")
     parser.add_argument("--peer-micro-batch", help="instead of the best that is known for each row")
     args = parser.parse_args()
-    known = rows()
+    scratch = tempfile.TemporaryDirectory()
+    known = rows(args.gsm8k.resolve(), write_sums(Path(scratch.name, "sums.jsonl")))
     if unknown := [name for name in args.rows.split(",") if name not in known]:
         parser.error(f"no row is called {unknown[0]}; there are {', '.join(known)}")
 
@@ -191,15 +215,11 @@ def main() -> None:
     print("|---|---|---|---|---|---|---|", flush=True)
     peers: dict[tuple[str, tuple[str, ...]], Result] = {}
     for name in args.rows.split(","):
-        row = known[name]
-        if args.steps:
-            row = replace(
-                row, settings=(*row.settings, f"steps={args.steps}"), flags=(*row.flags, "--steps", args.steps)
-            )
-        ours, cells = run_rlvr(args.rlvr, args.shared, row, peak)
+        row = replace(known[name], steps=args.steps or known[name].steps)
+        ours, cells = run_rlvr(args.rlvr, row, peak)
         # TRL has no memory budget, so that row is held against the run of TRL just before it.
         key = (row.model, row.flags)
-        peer = peers[key] = peers.get(key) or run_peer(args.shared, row, flags)
+        peer = peers[key] = peers.get(key) or run_peer(row, flags)
         if row.whole_run:
             speeds = [f"{side.wall:.0f} s, pass rate {side.pass_rate:.2f}" for side in (ours, peer)]
             ratio = peer.wall / ours.wall
