@@ -28,7 +28,7 @@ out = "run"
 model.name = {json.dumps(str(ROOT / "tests/fixtures/tiny"))}
 sampling = {{ prompts = 2, group_size = 4, max_tokens = 16 }}
 checkpoint = {{ every = 2, keep = 0 }}
-sft = {{ keep_failed = true, keep_truncated = true }}
+sft_filter = {{ keep_failed = true, keep_truncated = true }}
 env = [{{ kind = "math", tasks = "arithmetic", reward = [{{ kind = "correct" }}, {{ kind = "length", max = 70 }}] }}]
 """
 

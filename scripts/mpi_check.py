@@ -138,7 +138,7 @@ def check_first_step(new: Callable[[str], Run]) -> None:
         gap, most = two.gap(one), max(abs(a - b) for a, b in zip(one.update(), two.update(), strict=True))
         # AdamW's first update divides each gradient by its own size, which magnifies the rounding of those near zero.
         require(
-            gap < (TOLERANCE if optimiser == "sgd" else 10 * TOLERANCE),
+            most < TOLERANCE and gap < (TOLERANCE if optimiser == "sgd" else 10 * TOLERANCE),
             f"their update with {optimiser} is off by {gap:.1e} (relative L2), and no weight by more than {most:.1e}",
         )
     require(two.verifies("--replay", "--retrain"), "one process replays and retrains that run")
