@@ -27,7 +27,8 @@ pub struct Report {
     pub sft_rows: u64,
     /// Of all evaluations. `episodes` counts those of training.
     pub eval_episodes: u64,
-    /// The last step has a seal, and its checkpoint matches. Otherwise the run is unfinished, or its end was cut off.
+    /// The last step has a seal and its checkpoint matches, or this is a stand-alone evaluation. Otherwise the run is
+    /// unfinished, or its end was cut off.
     pub sealed: bool,
     /// Every signature is by a key that the caller gave. Otherwise the run only agrees with its own copy of the keys.
     pub pinned: bool,
@@ -112,7 +113,7 @@ fn verify_once(dir: &Path, pinned: &[PublicKey]) -> Result<Report> {
         turns,
         sft_rows,
         eval_episodes,
-        sealed: run.is_sealed(),
+        sealed: run.is_sealed() || run.is_eval_only(),
         pinned: !pinned.is_empty(),
         keys: run.keys(),
         uncommitted,

@@ -201,7 +201,7 @@ impl Export {
             run_id: chain.run_id,
             steps: chain.step,
             head: report.head,
-            sealed: report.sealed || run.is_eval_only(),
+            sealed: report.sealed,
             pinned: report.pinned,
             keys: report.keys.iter().map(PublicKey::fingerprint).collect(),
         })
