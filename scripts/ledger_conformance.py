@@ -103,8 +103,9 @@ def main() -> None:
             said = run(sys.executable, Path(__file__).with_name("verify_run.py"), *each)
             require(said.endswith(b"sealed\n"), f"verify_run.py says {said.decode().strip()}")
 
-        unsigned = {".lock", "metrics.jsonl", "public-key.pem"}
-        signed = sorted(file for file in folder.rglob("*") if file.is_file() and file.name not in unsigned)
+        unsigned = {".lock", "metrics.jsonl", "public-key.pem", "report.html", "tensorboard"}
+        files = sorted(file for file in folder.rglob("*") if file.is_file())
+        signed = [file for file in files if file.relative_to(folder).parts[0] not in unsigned]
         rng, missed = random.Random(0), []
         for file in rng.choices(signed, k=args.changes):
             original = file.read_bytes()
