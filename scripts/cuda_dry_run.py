@@ -16,7 +16,10 @@ import platform
 import subprocess
 import sys
 import tempfile
+from itertools import dropwhile
 from pathlib import Path
+
+from mpi_check import MPIRUN
 
 ROOT = Path(__file__).resolve().parent.parent
 TOKENS = 70
@@ -50,8 +53,9 @@ class DryRun:
         (folder / "run.toml").write_text(CONFIG, encoding="utf-8")
         self.run("keygen key.pem")
 
-    def run(self, line: str, status: int = 0) -> str:
-        command = [str(self.rlvr), *line.split()]
+    def run(self, line: str, status: int = 0, ranks: int = 1) -> str:
+        launcher = [*MPIRUN, "-n", str(ranks)] if ranks > 1 else []
+        command = [*launcher, str(self.rlvr), *line.split()]
         ran = subprocess.run(command, check=False, cwd=self.folder, env=self.env, capture_output=True, text=True)
         if ran.returncode != status or "dry run:" in ran.stderr:
             sys.exit(f"rlvr {line} exited with {ran.returncode}:\n{ran.stdout}{ran.stderr}")
@@ -63,8 +67,10 @@ class DryRun:
         sizes = f"--set sampling.prompts={prompts} --set sampling.group_size={group_size}"
         self.run(f"train run.toml {sizes} --set out=run-{rollouts}")
         lines = (self.folder / "log").read_text(encoding="utf-8").splitlines()
-        copies = [tuple(map(int, line.split())) for line in lines[:TOKENS]]
-        if any(copy[0] != 12 * rollouts for copy in copies):
+        logged = (tuple(map(int, line.split())) for line in lines)
+        # The weights come first, for their digest.
+        copies = list(dropwhile(lambda copy: copy[0] != 12 * rollouts, logged))[:TOKENS]
+        if len(copies) < TOKENS or any(copy[0] != 12 * rollouts for copy in copies):
             sys.exit(f"a decode step of {rollouts} rollouts copies more to the host than its picks: {copies}")
         costs = {copy[1:3] for copy in copies[1:]}
         print(
@@ -76,16 +82,19 @@ class DryRun:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("rlvr", type=Path)
+    parser.add_argument("--ranks", type=int, default=1, help="train under mpirun, for a build with the mpi feature")
+    args = parser.parse_args()
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
     with tempfile.TemporaryDirectory() as folder:
-        dry = DryRun(parser.parse_args().rlvr, toolkit, Path(folder))
+        dry = DryRun(args.rlvr, toolkit, Path(folder))
         costs = [dry.decode_costs(*sizes) for sizes in [(2, 2), (8, 8), (16, 32)]]
         if len(set.union(*costs)) != 1:
             sys.exit("the cost of a decode step depends on the batch")
 
         for nth, setting in enumerate(["lora.rank=0", "model.dtype=f32", "optim.kind=sgd"]):
             for steps in (1, 2):
-                dry.run(f"train run.toml --resume --set out=case-{nth} --set {setting} --set steps={steps}")
+                line = f"train run.toml --resume --set out=case-{nth} --set {setting} --set steps={steps}"
+                dry.run(line, ranks=args.ranks)
             dry.run(f"verify case-{nth} --retrain")
             for sampling in ["temperature=0", "top_k=5", "top_p=0.9"]:
                 dry.run(f"eval run.toml --checkpoint case-{nth}/checkpoints/latest --set eval.{sampling}")
