@@ -32,7 +32,7 @@ pub struct Place {
     pub tiles: usize,
 }
 
-/// A few rows of sixteen columns.
+/// A few rows of one panel or two.
 pub struct Tile(Isa, Sums);
 
 impl Tile {
@@ -105,15 +105,17 @@ impl<'a> Block<'a> {
         let tiles = self.rows.div_ceil(isa.height());
         // Tiles of even height: a last tile of one row would wait on its own sums.
         let (low, taller) = (self.rows / tiles.max(1), self.rows % tiles.max(1));
-        for panel in 0..self.columns.div_ceil(WIDTH) {
+        let mut panel = 0;
+        while panel * WIDTH < self.columns {
             let width = WIDTH.min(self.columns - panel * WIDTH);
+            let panels = (self.columns / WIDTH - panel).clamp(1, isa.panels());
             let mut row = 0;
             for tile in 0..tiles {
                 let (height, place) = (low + usize::from(tile < taller), Place { panel, row, tile, tiles });
                 let first = self.first.wrapping_add(row * stride + panel * WIDTH);
                 row += height;
                 if width == WIDTH {
-                    let mut tile = Tile(isa, Sums { first, stride, height, blank });
+                    let mut tile = Tile(isa, Sums { first, stride, height, panels, blank });
                     add(&mut tile, place);
                     assert!(!tile.1.blank, "a product needs a term");
                     continue;
@@ -123,13 +125,14 @@ impl<'a> Block<'a> {
                     // SAFETY: these values are in the block, which is not blank.
                     unsafe { first.add(row * stride).copy_to(sums.0.as_mut_ptr(), width) };
                 }
-                let sums = Sums { first: buffer.as_mut_ptr().cast(), stride: WIDTH, height, blank: false };
+                let sums = Sums { first: buffer.as_mut_ptr().cast(), stride: WIDTH, height, panels, blank: false };
                 add(&mut Tile(isa, sums), place);
                 for (row, sums) in buffer[..height].iter().enumerate() {
                     // SAFETY: these values are in the block.
                     unsafe { first.add(row * stride).copy_from(sums.0.as_ptr(), width) };
                 }
             }
+            panel += panels;
         }
         self.blank = false;
     }

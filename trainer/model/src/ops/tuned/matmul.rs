@@ -85,11 +85,12 @@ impl<'a, T> Packed<'a, T> {
     fn panel(self, place: Place) -> Panel<'a, T> {
         // The tiles of one panel each fetch their share of the next, so that reading overlaps with arithmetic.
         let step = if self.row_stride == 1 { size_of::<T>().div_ceil(place.tiles) } else { 0 };
-        let prefetch = (self.panel_stride * size_of::<T>() + place.tile * step * self.depth, step);
+        let prefetch = (place.tile * step * self.depth, step);
         Panel {
             rows: &self.data[place.panel * self.panel_stride..],
             stride: self.row_stride,
             depth: self.depth,
+            next: self.panel_stride,
             prefetch,
         }
     }
@@ -103,20 +104,21 @@ pub fn add_product(out: &mut Block<'_>, left: Strided<'_>, right: Packed<'_, Flo
 /// The speed of the innermost loop on every thread, with operands that stay in the first-level cache: the best of a
 /// few short runs.
 pub fn peak_gigaflops() -> f64 {
-    const DEPTH: usize = 256;
+    const DEPTH: usize = 192;
     const REPEATS: usize = 20_000;
-    let height = Isa::best().height();
+    let (height, panels) = (Isa::best().height(), Isa::best().panels());
+    let width = panels * WIDTH;
     let seconds = |_| {
         let started = Instant::now();
         rayon::broadcast(|_| {
-            let (left, right) = (vec![0.0; height * DEPTH], [Floats::default(); DEPTH]);
+            let (left, right) = (vec![0.0; height * DEPTH], vec![Floats::default(); panels * DEPTH]);
             let (left, right, mut sums) =
-                (Strided::rows(&left, DEPTH), Packed::by_panel(&right, DEPTH), vec![0.0; height * WIDTH]);
-            (0..REPEATS).for_each(|_| add_product(black_box(&mut Block::of(&mut sums, WIDTH, 0..WIDTH)), left, right));
+                (Strided::rows(&left, DEPTH), Packed::by_panel(&right, DEPTH), vec![0.0; height * width]);
+            (0..REPEATS).for_each(|_| add_product(black_box(&mut Block::of(&mut sums, width, 0..width)), left, right));
         });
         started.elapsed().as_secs_f64()
     };
-    let multiply_adds = rayon::current_num_threads() * REPEATS * DEPTH * height * WIDTH;
+    let multiply_adds = rayon::current_num_threads() * REPEATS * DEPTH * height * width;
     2e-9 * multiply_adds as f64 / (0..20).map(seconds).fold(f64::INFINITY, f64::min)
 }
 
@@ -134,7 +136,9 @@ fn jobs(
     let across = panels.div_ceil(most_panels).max(wanted.div_ceil(rows.div_ceil(most_rows))).min(panels);
     let down = rows.div_ceil(most_rows).max(wanted / across);
     let job_rows = rows.div_ceil(down).next_multiple_of(Isa::best().height());
-    out.split(job_rows, panels.div_ceil(across) * WIDTH).into_par_iter().with_max_len(1)
+    out.split(job_rows, panels.div_ceil(across).next_multiple_of(Isa::best().panels()) * WIDTH)
+        .into_par_iter()
+        .with_max_len(1)
 }
 
 /// `out += Σ x · wᵀ` over terms of (x, w, inputs).

@@ -12,7 +12,7 @@ mod x86;
 use std::convert::identity;
 use std::sync::LazyLock;
 
-/// Columns of a tile.
+/// Columns of a panel.
 pub const WIDTH: usize = 16;
 /// The most rows of a tile on any CPU.
 pub const MAX_HEIGHT: usize = 12;
@@ -35,7 +35,8 @@ impl Isa {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
             all.push(Self::Avx2);
-            all.extend(is_x86_feature_detected!("avx512f").then_some(Self::Avx512));
+            let has_avx512 = is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw");
+            all.extend(has_avx512.then_some(Self::Avx512));
         }
         all
     }
@@ -51,6 +52,15 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             Self::Avx512 => MAX_HEIGHT,
             _ => 6,
+        }
+    }
+
+    /// The most panels of a tile. With two, each factor is loaded once for two multiply-adds, which takes 32 registers.
+    pub fn panels(self) -> usize {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => 2,
+            _ => 1,
         }
     }
 
@@ -159,22 +169,25 @@ impl<'a> Strided<'a> {
     }
 }
 
-/// `depth` rows of sixteen columns, `stride` apart.
+/// `depth` rows of sixteen columns, `stride` apart. The next sixteen columns start at `next`.
 #[derive(Clone, Copy)]
 pub struct Panel<'a, T> {
     pub rows: &'a [T],
     pub stride: usize,
     pub depth: usize,
-    /// Memory to pull into the cache meanwhile: its offset from `rows`, and how far to advance per row, in bytes.
+    pub next: usize,
+    /// The part of each panel of the next tile to pull into the cache meanwhile: where it starts, and how far to
+    /// advance per row, in bytes.
     pub prefetch: (usize, usize),
 }
 
-/// `height` rows of sixteen sums, `stride` apart. Blank ones count as zero, and are not read.
+/// `height` rows of sixteen sums for each of `panels`, `stride` apart. Blank ones count as zero, and are not read.
 #[derive(Clone, Copy)]
 pub struct Sums {
     pub first: *mut f32,
     pub stride: usize,
     pub height: usize,
+    pub panels: usize,
     pub blank: bool,
 }
 
@@ -184,9 +197,9 @@ pub struct Sums {
 /// The CPU must have `isa`. `sums` must be the caller's alone to write, and initialised unless blank.
 #[inline(always)]
 pub unsafe fn tile<T: PanelRow>(isa: Isa, sums: Sums, left: Strided<'_>, panel: Panel<'_, T>) {
-    assert!((1..=isa.height()).contains(&sums.height) && panel.depth > 0);
+    assert!((1..=isa.height()).contains(&sums.height) && (1..=isa.panels()).contains(&sums.panels) && panel.depth > 0);
     assert!(left.index(sums.height - 1, panel.depth - 1) < left.data.len());
-    assert!((panel.depth - 1) * panel.stride < panel.rows.len());
+    assert!((panel.depth - 1) * panel.stride + (sums.panels - 1) * panel.next < panel.rows.len());
     // SAFETY: the last element of each operand is in bounds, and the caller vouches for the rest.
     unsafe {
         match isa {
@@ -202,20 +215,24 @@ pub unsafe fn tile<T: PanelRow>(isa: Isa, sums: Sums, left: Strided<'_>, panel: 
 #[inline(never)]
 unsafe fn generic_tile<T: PanelRow>(sums: Sums, left: Strided<'_>, panel: Panel<'_, T>) {
     // SAFETY: as for `tile`.
-    unsafe { any_height::<6, [f32; WIDTH], T>(sums, left, panel) }
+    unsafe { any_height::<6, 1, [f32; WIDTH], T>(sums, left, panel) }
 }
 
 /// Each height and layout gets a loop of its own, whose sums are registers and whose offsets are constants.
 #[inline(always)]
-unsafe fn any_height<const MOST: usize, L: Lanes, T: PanelRow>(sums: Sums, left: Strided<'_>, panel: Panel<'_, T>) {
+unsafe fn any_height<const MOST: usize, const PANELS: usize, L: Lanes, T: PanelRow>(
+    sums: Sums,
+    left: Strided<'_>,
+    panel: Panel<'_, T>,
+) {
     macro_rules! heights {
         ($($height:literal)*) => {$(
             if const { $height <= MOST } && sums.height == $height {
                 // SAFETY: as for `tile`.
                 return unsafe {
                     match left.is_transposed {
-                        false => multiply::<$height, L, T>(sums, left.data.as_ptr(), [left.stride, 1], panel),
-                        true => multiply::<$height, L, T>(sums, left.data.as_ptr(), [1, left.stride], panel),
+                        false => multiply::<$height, PANELS, L, T>(sums, left.data.as_ptr(), [left.stride, 1], panel),
+                        true => multiply::<$height, PANELS, L, T>(sums, left.data.as_ptr(), [1, left.stride], panel),
                     }
                 };
             }
@@ -225,33 +242,43 @@ unsafe fn any_height<const MOST: usize, L: Lanes, T: PanelRow>(sums: Sums, left:
 }
 
 #[inline(always)]
-unsafe fn multiply<const HEIGHT: usize, L: Lanes, T: PanelRow>(
+unsafe fn multiply<const HEIGHT: usize, const PANELS: usize, L: Lanes, T: PanelRow>(
     sums: Sums,
     left: *const f32,
     [row_stride, column_stride]: [usize; 2],
     panel: Panel<'_, T>,
 ) {
-    const UNROLL: usize = 4;
+    // Unrolled, because a core that is shared with another thread has few slots for bookkeeping. Two panels leave the
+    // compiler no registers for that.
+    let unroll = if PANELS == 1 { 4 } else { 1 };
     // SAFETY: every read and write is within the bounds that `tile` checked or was promised.
     unsafe {
-        let mut registers = [std::mem::zeroed::<L>(); HEIGHT];
+        let mut registers = [[std::mem::zeroed::<L>(); PANELS]; HEIGHT];
         for (row, register) in registers.iter_mut().enumerate() {
             let row = sums.first.add(row * sums.stride);
-            // The next panel's sums are often far away in memory, and its tile would wait for them.
-            prefetch_line(row.wrapping_add(2 * WIDTH - 1).cast());
+            // The next panels' sums are often far away in memory, and their tile would wait for them.
+            for nth in 1..=PANELS {
+                prefetch_line(row.wrapping_add((PANELS + nth) * WIDTH - 1).cast());
+            }
             if !sums.blank {
-                *register = row.cast::<L>().read_unaligned();
+                *register = row.cast::<[L; PANELS]>().read_unaligned();
             }
         }
         let mut starts: [*const f32; HEIGHT] = std::array::from_fn(|row| left.add(row * row_stride));
         let mut right = panel.rows.as_ptr();
-        let mut ahead = right.cast::<u8>().wrapping_add(panel.prefetch.0);
+        let mut ahead = right.wrapping_add(PANELS * panel.next).wrapping_byte_add(panel.prefetch.0);
         let mut step = identity(
             #[inline(always)]
             |starts: &[*const f32; HEIGHT], k: usize| {
-                let row = (*right).load::<L>();
-                for (start, sum) in starts.iter().zip(&mut registers) {
-                    *sum = sum.add_product(*start.add(k * column_stride), row);
+                let mut rows = [std::mem::zeroed::<L>(); PANELS];
+                for (nth, row) in rows.iter_mut().enumerate() {
+                    *row = (*right.add(nth * panel.next)).load();
+                }
+                for (start, sums) in starts.iter().zip(&mut registers) {
+                    let factor = *start.add(k * column_stride);
+                    for (sum, row) in sums.iter_mut().zip(&rows) {
+                        *sum = sum.add_product(factor, *row);
+                    }
                 }
                 right = right.wrapping_add(panel.stride);
                 // No instruction, but it keeps the compiler from mixing the steps and spilling sums.
@@ -259,22 +286,23 @@ unsafe fn multiply<const HEIGHT: usize, L: Lanes, T: PanelRow>(
                 std::arch::asm!("", options(nostack, preserves_flags));
             },
         );
-        // Unrolled, because a core that is shared with another thread has few slots for bookkeeping.
-        for _ in 0..panel.depth / UNROLL {
-            for k in 0..UNROLL {
+        for _ in 0..panel.depth / unroll {
+            for k in 0..unroll {
                 if k % 2 == 0 {
-                    prefetch_line(ahead);
-                    ahead = ahead.wrapping_add(2 * panel.prefetch.1);
+                    for nth in 0..PANELS {
+                        prefetch_line(ahead.wrapping_add(nth * panel.next).cast());
+                    }
+                    ahead = ahead.wrapping_byte_add(unroll.min(2) * panel.prefetch.1);
                 }
                 step(&starts, k);
             }
-            starts = starts.map(|start| start.wrapping_add(UNROLL * column_stride));
+            starts = starts.map(|start| start.wrapping_add(unroll * column_stride));
         }
-        for k in 0..panel.depth % UNROLL {
+        for k in 0..panel.depth % unroll {
             step(&starts, k);
         }
         for (row, register) in registers.into_iter().enumerate() {
-            sums.first.add(row * sums.stride).cast::<L>().write_unaligned(register);
+            sums.first.add(row * sums.stride).cast::<[L; PANELS]>().write_unaligned(register);
         }
     }
 }

@@ -25,14 +25,24 @@ impl Lanes for [__m256; 2] {
     }
 }
 
+/// Where each byte of sixteen f32 values comes from within its 128 bits of two copies of a [`Halves`]. -1 gives zero.
+static WIDENING: [i8; 64] = {
+    let (mut sources, mut value) = ([-1; 64], 0);
+    while value < 16 {
+        let low = (4 * (value % 4) + 2 * (value / 8)) as i8;
+        (sources[4 * value + 2], sources[4 * value + 3]) = (low, low + 1);
+        value += 1;
+    }
+    sources
+};
+
 impl Lanes for __m512 {
     #[inline(always)]
     unsafe fn widen(halves: &Halves) -> Self {
         // SAFETY: the caller vouches for AVX-512, and `halves` is 32 bytes aligned to 32.
         unsafe {
             let twice = _mm512_broadcast_i64x4(_mm256_load_si256(halves.0.as_ptr().cast()));
-            let high = _mm512_and_si512(twice, _mm512_set1_epi32(-0x1_0000));
-            _mm512_castsi512_ps(_mm512_mask_slli_epi32::<16>(high, 0x00ff, twice))
+            _mm512_castsi512_ps(_mm512_shuffle_epi8(twice, _mm512_loadu_si512(WIDENING.as_ptr().cast())))
         }
     }
 
@@ -47,14 +57,19 @@ impl Lanes for __m512 {
 #[inline(never)]
 pub unsafe fn avx2_tile<T: PanelRow>(sums: Sums, left: Strided<'_>, panel: Panel<'_, T>) {
     // SAFETY: as for `tile`.
-    unsafe { any_height::<6, [__m256; 2], T>(sums, left, panel) }
+    unsafe { any_height::<6, 1, [__m256; 2], T>(sums, left, panel) }
 }
 
-#[target_feature(enable = "avx512f")]
+#[target_feature(enable = "avx512f,avx512bw")]
 #[inline(never)]
 pub unsafe fn avx512_tile<T: PanelRow>(sums: Sums, left: Strided<'_>, panel: Panel<'_, T>) {
     // SAFETY: as for `tile`.
-    unsafe { any_height::<MAX_HEIGHT, __m512, T>(sums, left, panel) }
+    unsafe {
+        match sums.panels {
+            1 => any_height::<MAX_HEIGHT, 1, __m512, T>(sums, left, panel),
+            _ => any_height::<MAX_HEIGHT, 2, __m512, T>(sums, left, panel),
+        }
+    }
 }
 
 #[target_feature(enable = "avx2,fma")]
