@@ -104,8 +104,8 @@ def main() -> None:
             require(said.endswith(b"sealed\n"), f"verify_run.py says {said.decode().strip()}")
 
         unsigned = {".lock", "metrics.jsonl", "public-key.pem", "report.html", "tensorboard"}
-        files = sorted(file for file in folder.rglob("*") if file.is_file())
-        signed = [file for file in files if file.relative_to(folder).parts[0] not in unsigned]
+        stored = sorted(file for file in folder.rglob("*") if file.is_file())
+        signed = [file for file in stored if file.relative_to(folder).parts[0] not in unsigned]
         rng, missed = random.Random(0), []
         for file in rng.choices(signed, k=args.changes):
             original = file.read_bytes()
