@@ -125,6 +125,9 @@ fn a_checkpoint_that_is_made_again_is_kept_only_if_it_is_the_signed_one() {
     project.write("run/checkpoints/step-000002/optimizer.safetensors", "damaged");
     project.rlvr(&format!("train run.toml {options}=2")).expect(1, &["is not kept", "raise `steps`"]);
     assert!(project.path("run/checkpoints/latest/other").exists());
+    fs::remove_dir_all(project.path("run/checkpoints/step-000001")).unwrap();
+    project.rlvr(&format!("train run.toml {options}=2")).expect(1, &["step 1/2  applied again", "is not kept"]);
+    assert!(project.path("run/checkpoints/latest/other").exists());
 
     let said = ["step 2 was made again, but is not kept", "checkpoints/damaged-step-000002"];
     project.train(&format!("{options}=3")).expect(0, &said);

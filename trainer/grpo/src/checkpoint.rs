@@ -216,6 +216,11 @@ impl Checkpoints<'_> {
         };
         // Some network and USB file systems have no links, and nothing of ours reads this one.
         link().unwrap_or_else(|error| tracing::warn!("cannot link checkpoints/latest: {error}"));
+        self.prune(step)
+    }
+
+    /// Keeps `checkpoint.keep` of those up to `step`.
+    pub fn prune(&self, step: u64) -> Result<()> {
         let keep = if self.0.checkpoint.keep == 0 { usize::MAX } else { self.0.checkpoint.keep };
         let mut old = self.steps().into_iter().filter(|&other| other <= step).skip(keep);
         old.try_for_each(|old| discard(&self.dir(old)).map_err(Error::io(&self.dir(old))))

@@ -173,7 +173,10 @@ impl<'a> Recorder<'a> {
         }
         staged.publish()?;
         self.saved = step;
-        Checkpoints(&self.job.config).settle(step)
+        let checkpoints = Checkpoints(&self.job.config);
+        // In a sealed run `latest` stands for the final checkpoint, and may be the last copy of it.
+        let is_on_the_way = self.run().is_sealed() && step < self.run().last_step();
+        if is_on_the_way { checkpoints.prune(step) } else { checkpoints.settle(step) }
     }
 
     pub fn lacks_eval(&self, step: u64) -> bool {
