@@ -1,6 +1,5 @@
 //! Runs a judge on labelled holdouts, and the stored form of what that finds.
 
-use std::cmp::Ordering;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -80,13 +79,13 @@ impl Calibration {
         let file = path.is_file().then_some(path).ok_or_else(|| damaged(&"it is no regular file"))?;
         let bytes = std::fs::read(file).map_err(|error| damaged(&error))?;
         let json: Value = serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
-        match json["version"].as_u64().map(|version| (version, version.cmp(&VERSION.into()))) {
-            Some((_, Ordering::Equal)) => serde_json::from_value(json).map(Some).map_err(|error| damaged(&error)),
-            Some((version, Ordering::Greater)) => {
-                Err(Error::at(path.display(), format!("format version {version} needs a newer rlvr")))
-            }
-            _ => Err(damaged(&format_args!("its `version` is not {VERSION}"))),
+        if let Some(newer) = json["version"].as_u64().filter(|&version| version > VERSION.into()) {
+            return Err(Error::at(path.display(), format!("format version {newer} needs a newer rlvr")));
         }
+        if json["version"] != VERSION {
+            return Err(damaged(&format_args!("its `version` is not {VERSION}")));
+        }
+        serde_json::from_value(json).map(Some).map_err(|error| damaged(&error))
     }
 
     /// Why the first row that could not be graded could not.
