@@ -134,6 +134,11 @@ fn a_checkpoint_that_is_made_again_is_kept_only_if_it_is_the_signed_one() {
     assert!(project.path("run/checkpoints/damaged-step-000002/other").exists());
     assert!(!project.path("run/checkpoints/step-000002").exists());
     project.rlvr("verify run").expect(0, &["3 steps", "sealed"]);
+
+    fs::remove_dir_all(project.path("run/checkpoints")).unwrap();
+    project.train(&format!("{options}=3")).expect(0, &said[..1]);
+    assert!(!project.path("run/checkpoints/step-000002").exists());
+    project.rlvr("verify run").expect(0, &["3 steps", "sealed"]);
 }
 
 #[test]
