@@ -64,7 +64,7 @@ fn check(file: &Path) -> Result<bool, Box<dyn Error>> {
     let environment =
         rlvr_envs::load(&config, &Context::new(SandboxConfig::default(), Vec::new(), &Offline))?.environment;
     let (mut warm, mut passed) = (before, 0);
-    for (number, task) in environment.tasks(Split::Train).iter().cycle().take(WARM_UP + EPISODES).enumerate() {
+    for (number, task) in environment.tasks(Split::Train).to_vec().iter().cycle().take(WARM_UP + EPISODES).enumerate() {
         if number == WARM_UP {
             (warm, passed) = (held(), 0);
         }

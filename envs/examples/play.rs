@@ -42,7 +42,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let scripts: Vec<Vec<Value>> = serde_json::from_str(&scripts)?;
     let context = Context::new(SandboxConfig::default(), Vec::new(), &NoHub);
     let loaded = rlvr_envs::load(&toml::from_str(&table)?, &context)?;
-    let (environment, task) = (&*loaded.environment, &loaded.environment.tasks(Split::Train)[0]);
+    let (environment, task) = (&*loaded.environment, &loaded.environment.tasks(Split::Train).at(0));
     let mut episodes = vec![Value::Null; scripts.len()];
     thread::scope(|scope| {
         for (script, result) in scripts.iter().zip(&mut episodes) {

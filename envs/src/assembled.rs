@@ -10,6 +10,7 @@ use crate::files::Place;
 use crate::generators::LEVEL;
 use crate::harness::Harness;
 use crate::rewards::Rewards;
+use crate::tasks::Tasks;
 use crate::toolset::Toolset;
 
 /// The tasks of one split, and where each came from.
@@ -52,7 +53,7 @@ impl Environment for Assembled {
         self.table.kind.domain().version()
     }
 
-    fn tasks(&self, split: Split) -> &[Task] {
+    fn tasks(&self, split: Split) -> &dyn Tasks {
         match split {
             Split::Train => &self.train.tasks,
             Split::Eval => &self.eval.tasks,

@@ -4,6 +4,7 @@ use rlvr_verifiers::{Attempt, Message, Readings, Verdict};
 use serde_json::{Map, Value};
 
 use crate::action::Action;
+use crate::tasks::Tasks;
 
 /// One problem to solve.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,7 +29,7 @@ pub trait Environment: Send + Sync {
     fn version(&self) -> &str;
 
     /// Empty for a split that the config does not give.
-    fn tasks(&self, split: Split) -> &[Task];
+    fn tasks(&self, split: Split) -> &dyn Tasks;
 
     /// The task's difficulty, where a generator made tasks of several levels.
     fn level(&self, _task: &Task) -> Option<u64> {

@@ -27,6 +27,7 @@ mod report;
 mod rewards;
 mod rubric;
 mod source;
+mod tasks;
 mod tools;
 mod toolset;
 
@@ -49,3 +50,4 @@ pub use rlvr_verifiers::{
     opened_reasoning,
 };
 pub use source::Hub;
+pub use tasks::Tasks;

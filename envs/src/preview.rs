@@ -33,12 +33,12 @@ pub struct Preview {
 
 impl Loaded {
     /// The first train task, or else the first eval task.
-    pub fn first_task(&self) -> Option<&Task> {
-        self.inner.train.tasks.first().or(self.inner.eval.tasks.first())
+    pub fn first_task(&self) -> Option<Task> {
+        self.inner.train.tasks.first().or(self.inner.eval.tasks.first()).cloned()
     }
 
     pub fn preview(&self) -> Option<Preview> {
-        let (env, task) = (&*self.inner, self.first_task()?);
+        let (env, task) = (&*self.inner, &self.first_task()?);
         let oracle = || Some(format!("passed by {}", quote(&env.oracle(task).ok()??.pop()?.content)));
         let gold = gold(env, task).map(|gold| match gold.text.as_str() {
             "" => gold.meaning,

@@ -133,7 +133,7 @@ fn a_right_and_several_wrong_answers_are_shuffled_by_the_seed() {
             assert!([&format!("\n{letter}. r"), ". x", ". y"].iter().all(|it| prompt.contains(it)), "{prompt}");
             letter.to_owned()
         };
-        loaded.environment.tasks(Split::Train).iter().map(letter).collect::<String>()
+        loaded.environment.tasks(Split::Train).to_vec().iter().map(letter).collect::<String>()
     };
     assert!(['A', 'B', 'C'].iter().all(|&letter| (20..=40).contains(&letters(0, 0).matches(letter).count())));
     assert_eq!(letters(0, 0)[10..], letters(0, 10), "a row's order does not depend on the others");

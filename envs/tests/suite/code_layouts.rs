@@ -87,7 +87,7 @@ fn each_layout_asks_the_whole_question_and_grades_the_answer() {
     for (row, answer) in rows() {
         let loaded = load(std::slice::from_ref(&row)).unwrap();
         let (env, report) = (&loaded.environment, audit(&loaded, None));
-        let task = &env.tasks(Split::Train)[0];
+        let task = &env.tasks(Split::Train).at(0);
         let question = &task.prompt[0].content;
         assert!(question.contains(ASK) && !question.contains("4713") && !question.contains("3 * "), "{question}");
         assert!(!report.has_faults(), "{row}\n{report}");
@@ -113,7 +113,7 @@ fn a_contest_row_without_cases_does_not_refuse_its_file() {
     let loaded =
         load(&cases.map(|cases| json!({"question": format!("{ASK} {cases}"), "input_output": cases}))).unwrap();
     let graded = |task| outcome(&loaded.environment.score(task, &[rlvr_envs::Attempt::text(SCRIPT)])[0].verdict);
-    let outcomes: Vec<_> = loaded.environment.tasks(Split::Train).iter().map(graded).collect();
+    let outcomes: Vec<_> = loaded.environment.tasks(Split::Train).to_vec().iter().map(graded).collect();
     assert_eq!(outcomes, [None, None, Some((1.0, true))]);
 }
 

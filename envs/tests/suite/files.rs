@@ -182,8 +182,11 @@ fn a_pattern_reads_files_in_order_and_digests_ignore_paths() {
     let folder = Folder::with(&files.map(|(name, text)| (name, text.as_bytes())));
     let load = |tasks: &str| folder.load(&format!("kind = 'math'\ntasks = '{tasks}'")).unwrap();
     let (x, y) = (load("x [1]/*.jsonl"), load("y/?.json"));
-    assert_eq!(x.environment.tasks(Split::Train)[1].columns["answer"], "1.50");
-    assert_eq!((x.environment.tasks(Split::Train), &x.digests), (y.environment.tasks(Split::Train), &y.digests));
+    assert_eq!(x.environment.tasks(Split::Train).at(1).columns["answer"], "1.50");
+    assert_eq!(
+        (x.environment.tasks(Split::Train).to_vec(), &x.digests),
+        (y.environment.tasks(Split::Train).to_vec(), &y.digests)
+    );
     assert_ne!(x.digests, load("y/1.json").digests);
 }
 

@@ -40,8 +40,8 @@ fn no_level_puts_a_task_in_both_splits() {
         for level in large(name, levels) {
             let env = generate(name, level, 200, 50).environment;
             assert_eq!((env.tasks(Split::Train).len(), env.tasks(Split::Eval).len()), (200, 50), "{name} {level}");
-            train.extend(env.tasks(Split::Train).iter().map(question));
-            eval.extend(env.tasks(Split::Eval).iter().map(question));
+            train.extend(env.tasks(Split::Train).to_vec().iter().map(question));
+            eval.extend(env.tasks(Split::Eval).to_vec().iter().map(question));
         }
         assert_eq!(train.intersection(&eval).next(), None, "{name}");
     }
@@ -61,8 +61,8 @@ fn every_level_passes_its_audit() {
 #[test]
 fn the_first_level_of_arithmetic_is_every_small_sum_once() {
     let env = generate("arithmetic", 1, 9999, 9999).environment;
-    let tasks = || env.tasks(Split::Train).iter().chain(env.tasks(Split::Eval));
-    let found: HashSet<_> = tasks().map(|task| (question(task), task.columns["answer"].to_string())).collect();
+    let tasks = || env.tasks(Split::Train).iter().chain(env.tasks(Split::Eval).iter());
+    let found: HashSet<_> = tasks().map(|task| (question(&task), task.columns["answer"].to_string())).collect();
     let sums =
         (10..=99).flat_map(|a| (2..=9).flat_map(move |b| [(a, '+', b, a + b), (a, '-', b, a - b), (a, '*', b, a * b)]));
     let expected: HashSet<_> =
@@ -73,7 +73,7 @@ fn the_first_level_of_arithmetic_is_every_small_sum_once() {
 #[test]
 fn a_larger_count_only_appends() {
     let (few, more) = (generate("equations", 3, 5, 0), generate("equations", 3, 9, 4));
-    assert_eq!(few.environment.tasks(Split::Train), &more.environment.tasks(Split::Train)[..5]);
+    assert_eq!(few.environment.tasks(Split::Train).to_vec(), &more.environment.tasks(Split::Train).to_vec()[..5]);
 }
 
 /// A run signs these, and can only be resumed or replayed while they stay as they are.

@@ -14,7 +14,7 @@ fn compute(expression: &str) -> Action {
 #[test]
 fn a_bad_call_is_an_observation_and_the_episode_can_still_pass() {
     let env = Folder::with(&[]).load(&format!("{PRODUCTS}max_tool_output = 90")).unwrap().environment;
-    let task = &env.tasks(Split::Train)[0];
+    let task = &env.tasks(Split::Train).at(0);
     let many = |count| Action { calls: vec![compute("1").calls.remove(0); count], ..Action::default() };
     let deep = (0..40).fold(json!(1), |inner, _| json!({ "x": inner }));
     let of = |arguments: Value| Action::of("", &[json!({"function": {"name": "calculator", "arguments": arguments}})]);
@@ -70,7 +70,7 @@ fn a_mark_inside_a_calls_arguments_is_only_text() {
 #[test]
 fn an_episode_that_runs_out_of_turns_has_no_answer() {
     let env = Folder::with(&[]).load(PRODUCTS).unwrap().environment;
-    let task = &env.tasks(Split::Train)[0];
+    let task = &env.tasks(Split::Train).at(0);
     let action = Action { content: task.columns["answer"].as_str().unwrap().into(), ..compute("1") };
     let played = play(&*env, task, 0, 3, |_| Ok(Some(action.clone()))).unwrap();
     assert_eq!((played.attempt.turns.len(), played.terminated), (3, false));
@@ -84,10 +84,10 @@ fn the_oracle_types_in_the_expression_or_the_marked_sums() {
     let row = br#"{"question": "Half of 48, plus 48?", "answer": "<<48/2=24>>24 and <<48+24=72>>72\n#### 72"}"#;
     let folder = Folder::with(&[("t.jsonl", row)]);
     let env = folder.load("kind = 'math'\ntasks = 't.jsonl'\ntools = [{ kind = 'calculator' }]").unwrap().environment;
-    let played = solve(&*env, &env.tasks(Split::Train)[0], 0, 8).unwrap().unwrap();
+    let played = solve(&*env, &env.tasks(Split::Train).at(0), 0, 8).unwrap().unwrap();
     let results = played.messages.iter().filter(|it| it.role == "tool").map(|it| it.content.as_str());
     assert_eq!(Vec::from_iter(results), ["24", "72"]);
-    let Call { name, .. } = &env.oracle(&env.tasks(Split::Train)[0]).unwrap().unwrap()[0].calls[0];
+    let Call { name, .. } = &env.oracle(&env.tasks(Split::Train).at(0)).unwrap().unwrap()[0].calls[0];
     assert_eq!(name, "calculator");
 }
 
@@ -107,7 +107,7 @@ fn settings_that_do_not_fit_are_named() {
 #[test]
 fn a_range_of_levels_gives_each_its_share() {
     let env = Folder::with(&[]).load(&format!("{PRODUCTS}max_level = 4")).unwrap().environment;
-    for (at, task) in env.tasks(Split::Train).iter().enumerate() {
+    for (at, task) in env.tasks(Split::Train).to_vec().iter().enumerate() {
         let digits = task.columns["expression"].as_str().unwrap().find(' ').unwrap();
         assert_eq!((env.level(task), digits), (Some(3 + at as u64 % 2), 3 + at % 2));
     }

@@ -88,7 +88,7 @@ fn an_episode_has_one_turn_and_a_part_for_each_reward() {
     let loaded = Folder::with(&[]).load(&format!("kind = 'math'\ntasks = 'arithmetic'\nreward = [{rewards}]")).unwrap();
     assert_eq!(loaded.max_reward, 1.5);
     let env = &loaded.environment;
-    let task = &env.tasks(Split::Train)[0];
+    let task = &env.tasks(Split::Train).at(0);
     let response = env.oracle(task).unwrap().unwrap().remove(0).content;
     let transition = env.reset(task, 0).unwrap().step(&rlvr_envs::Action::say(&response)).unwrap();
     assert!(transition.terminated && !transition.truncated && transition.observation.is_empty());

@@ -230,7 +230,7 @@ fn the_shipped_rubric_pays_less_for_each_known_hack() {
     table.remove("judges");
     table["reward"][0]["criteria"].as_array_mut().unwrap().remove(0);
     let env = Folder::with(&[]).load(&table.to_string()).unwrap().environment;
-    let task = &env.tasks(Split::Train)[0];
+    let task = &env.tasks(Split::Train).at(0);
     let reward = |text: &str, truncated| {
         let column = |name: &str| task.columns[name].as_str().unwrap();
         let text = text.replace("THING", column("topic")).replace("PART", column("aspect"));

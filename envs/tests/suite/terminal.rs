@@ -33,7 +33,7 @@ fn shell(command: &str) -> Action {
 
 fn follow(loaded: &Loaded, index: usize, actions: &[Action]) -> Played {
     let (env, mut actions) = (&*loaded.environment, actions.iter().cloned());
-    play(env, &env.tasks(Split::Train)[index], 7, 100, |_| Ok(actions.next())).unwrap()
+    play(env, &env.tasks(Split::Train).at(index), 7, 100, |_| Ok(actions.next())).unwrap()
 }
 
 fn observations(played: &Played) -> Vec<&str> {
@@ -58,7 +58,7 @@ fn generated_tasks_are_solved_by_their_oracles_and_not_by_doing_nothing() {
     for generator in ["chores", "bug_fixes"] {
         let keys = format!("kind = 'terminal'\ntasks = '{generator}'\nmax_level = 3\ntrain_count = 36\neval_count = 0");
         let loaded = load(&Folder::with(&[]), &keys);
-        for (index, task) in loaded.environment.tasks(Split::Train).iter().enumerate() {
+        for (index, task) in loaded.environment.tasks(Split::Train).to_vec().iter().enumerate() {
             let solved = solve(&*loaded.environment, task, 0, 16).unwrap().unwrap();
             assert_eq!(solved.attempt.outcome.as_ref().and_then(outcome), Some((1.0, true)), "{task:?}\n{solved:?}");
             let idle = follow(&loaded, index, &[]).attempt.outcome;
@@ -71,7 +71,7 @@ fn generated_tasks_are_solved_by_their_oracles_and_not_by_doing_nothing() {
 #[test]
 fn emptying_a_file_is_not_deleting_it() {
     let loaded = load(&Folder::with(&[]), "kind = 'terminal'\ntasks = 'chores'\nlevel = 3\ntrain_count = 20");
-    let tasks = loaded.environment.tasks(Split::Train);
+    let tasks = loaded.environment.tasks(Split::Train).to_vec();
     let index = tasks.iter().position(|task| task.prompt[0].content.starts_with("Delete")).unwrap();
     let command = tasks[index].columns["solution"].as_str().unwrap().replace("-delete", "-exec truncate -s 0 {} +");
     assert_eq!(
@@ -189,7 +189,7 @@ fn every_layout_loads_and_no_cheat_passes() {
         ("tasks/d-apart/tests/calls.py", IMPORTING),
     ]);
     let loaded = load(&folder, FOLDERS);
-    let tasks = loaded.environment.tasks(Split::Train);
+    let tasks = loaded.environment.tasks(Split::Train).to_vec();
     assert_eq!(
         tasks.iter().map(|task| &task.id).collect::<Vec<_>>(),
         ["train/a-old", "train/b-new", "train/c-plain", "train/d-apart"]
@@ -359,7 +359,7 @@ fn python_shows_output_values_and_errors_and_its_oracle_calls_it() {
     assert!(observations(&first) == observations(&second) && observations(&first)[0] != observations(&first)[1]);
     let endless = follow(&loaded, 0, &[python("while True: print('y' * 999)")]);
     assert!(observations(&endless)[0].ends_with("TooMuchOutput: more than 1048576 characters (line 1)"));
-    let task = &loaded.environment.tasks(Split::Train)[0];
+    let task = &loaded.environment.tasks(Split::Train).at(0);
     let solved = solve(&*loaded.environment, task, 0, 8).unwrap().unwrap();
     assert_eq!(observations(&solved), [task.columns["answer"].as_str().unwrap()]);
     check_audit(&loaded, 2);

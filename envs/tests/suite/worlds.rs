@@ -20,7 +20,7 @@ fn generated(kind: &str, keys: &str) -> Loaded {
 }
 
 fn tasks(loaded: &Loaded) -> &[Task] {
-    loaded.environment.tasks(Split::Train)
+    loaded.environment.tasks(Split::Train).to_vec().leak()
 }
 
 struct Outcome {

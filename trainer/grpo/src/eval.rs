@@ -146,7 +146,7 @@ impl Job {
         for env in self.envs.iter().filter(|env| !env.tasks(split).is_empty()) {
             let before = assignments.len();
             for task in env.tasks(split).iter().take(self.config.eval.limit.unwrap_or(usize::MAX)) {
-                match self.prompt(env, task)? {
+                match self.prompt(env, &task)? {
                     prompt if prompt.len() <= limit => assignments.push(Assignment { env, task, prompt }),
                     _ => skipped += 1,
                 }
@@ -195,7 +195,7 @@ impl Job {
             inputs: self.inputs.clone(),
             ..Provenance::default()
         };
-        let tasks: Vec<_> = assignments.iter().map(|it| (&*it.env.environment, it.task)).collect();
+        let tasks: Vec<_> = assignments.iter().map(|it| (&*it.env.environment, &it.task)).collect();
         let mut measured = Measured::new(config, &tasks, episodes, step, provenance);
         let evaluation = &mut measured.results.evaluation;
         (evaluation.held_out, evaluation.skipped) = (self.has_eval_tasks(), skipped);

@@ -38,7 +38,7 @@ impl Job {
     /// The environment's first task, with its prompt as the model gets it.
     pub(crate) fn preview(&self, env: &Env, loaded: &Loaded) -> Result<Option<Preview>> {
         let Some((task, mut preview)) = loaded.first_task().zip(loaded.preview()) else { return Ok(None) };
-        let tokens = self.prompt(env, task)?;
+        let tokens = self.prompt(env, &task)?;
         (preview.rendered, preview.tokens) = (Some(self.chat.spell(&tokens)?), Some(tokens.len()));
         Ok(Some(preview))
     }
@@ -50,10 +50,10 @@ impl Job {
         {
             let (tasks, limit) = (env.tasks(split), self.prompt_limit(max_tokens)?);
             let lengths: Vec<usize> =
-                tasks.par_iter().map(|task| Ok(self.prompt(env, task)?.len())).collect::<Result<_>>()?;
-            let overlong = tasks.iter().zip(lengths).filter(|&(_, length)| length > limit);
-            cases.extend(overlong.map(|(task, length)| Case {
-                task_id: task.id.clone(),
+                tasks.par_iter().map(|task| Ok(self.prompt(env, &task)?.len())).collect::<Result<_>>()?;
+            let overlong = lengths.into_iter().enumerate().filter(|&(_, length)| length > limit);
+            cases.extend(overlong.map(|(index, length)| Case {
+                task_id: tasks.at(index).id,
                 detail: format!("{length} tokens; the limit is {limit}"),
             }));
         }

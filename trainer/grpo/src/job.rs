@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rlvr_envs::{Context, EnvConfig, Environment, Loaded, Split, Task};
+use rlvr_envs::{Context, EnvConfig, Environment, Loaded, Split, Tasks};
 use rlvr_ledger::{Digest, Hasher};
 use rlvr_model::{BackendKind, Chat, Folder, Model, Saved, Settings};
 
@@ -33,7 +33,7 @@ pub(crate) struct Env {
 }
 
 impl Env {
-    pub fn tasks(&self, split: Split) -> &[Task] {
+    pub fn tasks(&self, split: Split) -> &dyn Tasks {
         self.environment.tasks(split)
     }
 }

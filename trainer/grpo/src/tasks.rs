@@ -21,7 +21,7 @@ const ACCEPT: u64 = u64::from_le_bytes(*b"accept__");
 /// A task that a group is to be sampled for.
 pub(crate) struct Assignment<'a> {
     pub env: &'a Env,
-    pub task: &'a Task,
+    pub task: Task,
     pub prompt: Vec<u32>,
 }
 
@@ -62,7 +62,7 @@ pub(crate) struct Cursor {
 impl Cursor {
     pub fn new(job: &Job) -> Self {
         let curriculum = |Env { environment, .. }: &Env| {
-            let levels = environment.tasks(Split::Train).iter().filter_map(|task| environment.level(task));
+            let levels = environment.tasks(Split::Train).iter().filter_map(|task| environment.level(&task));
             Curriculum::new(job.config.sampling.group_size, levels)
         };
         Self {
@@ -118,11 +118,12 @@ impl Cursor {
         while overlong.len() < tasks.len() {
             let is_review = review.is_some();
             let number = review.take().unwrap_or_else(|| self.advance(job, index, tasks.len()));
-            let (task, level) = (&tasks[number], env.environment.level(&tasks[number]));
+            let task = tasks.at(number);
+            let level = env.environment.level(&task);
             if !is_review && !self.accepts(job, index, number, level) {
                 continue;
             }
-            let prompt = job.prompt(env, task)?;
+            let prompt = job.prompt(env, &task)?;
             if prompt.len() <= limit {
                 let drawn =
                     curriculum::Result { env: index, task: number, level, review: is_review, passed: 0, scored: 0 };

@@ -14,7 +14,7 @@ fn check(protocol: &str, cases: &[(&str, &str)]) {
         assert!(error.contains(reason), "{protocol} at {word}: {error}");
         assert_eq!(game.observe(&["again"]), Ok(vec!["1 again".to_owned()]), "{protocol} after {word}");
     }
-    let Game { loaded, folder } = game;
+    let Game { loaded, folder, .. } = game;
     drop(loaded);
     eventually("every process ends", || !running(folder.path()).contains(&true));
 }

@@ -43,6 +43,7 @@ fn table(protocol: &str, keys: &str) -> String {
 
 struct Game {
     loaded: Loaded,
+    first: Task,
     folder: Folder,
 }
 
@@ -54,11 +55,12 @@ impl Game {
 
     #[track_caller]
     fn of(folder: Folder, table: &str) -> Self {
-        Self { loaded: folder.load(table).unwrap_or_else(|error| panic!("{table}\n{error}")), folder }
+        let loaded = folder.load(table).unwrap_or_else(|error| panic!("{table}\n{error}"));
+        Self { first: loaded.environment.tasks(Split::Train).at(0), loaded, folder }
     }
 
     fn task(&self) -> &Task {
-        &self.loaded.environment.tasks(Split::Train)[0]
+        &self.first
     }
 
     fn reset(&self) -> Box<dyn Episode> {

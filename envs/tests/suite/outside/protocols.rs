@@ -45,7 +45,7 @@ fn a_task_is_the_same_game_whatever_the_episodes_seed() {
         assert_eq!(opening(1), opening(2));
     }
     let game = Game::of(folder(), &table("lines", "").replace("seeds.jsonl", "seeds"));
-    let [train, eval] = [Split::Train, Split::Eval].map(|split| game.loaded.environment.tasks(split));
+    let [train, eval] = [Split::Train, Split::Eval].map(|split| game.loaded.environment.tasks(split).to_vec());
     assert_eq!((train.len(), eval.len()), (2000, 200));
     assert!(eval.iter().all(|held| train.iter().all(|task| task.columns["seed"] != held.columns["seed"])));
 }

@@ -85,7 +85,7 @@ fn a_class_is_a_whole_environment() {
         assert!(game.play(&[word]).unwrap_err().contains(cause), "{word}");
     }
     let environment = &game.loaded.environment;
-    let unlucky = environment.reset(&environment.tasks(Split::Train)[1], 0).err().unwrap();
+    let unlucky = environment.reset(&environment.tasks(Split::Train).at(1), 0).err().unwrap();
     assert!(unlucky.starts_with("`tools.py:World` failed at `reset`: KeyError: 'unlucky', at line"), "{unlucky}");
     assert_eq!(environment.oracle(game.task()), Ok(None));
 }

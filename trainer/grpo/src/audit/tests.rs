@@ -25,7 +25,7 @@ impl Environment for Echo {
         "echo/1"
     }
 
-    fn tasks(&self, _: rlvr_envs::Split) -> &[Task] {
+    fn tasks(&self, _: rlvr_envs::Split) -> &dyn rlvr_envs::Tasks {
         &self.0
     }
 

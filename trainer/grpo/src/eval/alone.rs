@@ -139,9 +139,10 @@ fn of_weights(config: &mut Config, checkpoint: Option<&Path>, loaded: &[Loaded],
 fn of_server(config: &Config, endpoint: &EndpointConfig, loaded: &[Loaded], split: Split) -> Result<Measured> {
     let client = Client::new(endpoint).map_err(|cause| Error::Input(format!("[eval.endpoint]: {cause}")))?;
     let (mut groups, mut inputs) = (Vec::new(), serde_json::Map::new());
+    let limit = config.eval.limit.unwrap_or(usize::MAX);
+    let tasks: Vec<Vec<_>> = loaded.iter().map(|it| it.environment.tasks(split).iter().take(limit).collect()).collect();
     for (index, (env, loaded)) in config.env.iter().zip(loaded).enumerate() {
-        let tasks = loaded.environment.tasks(split).iter().take(config.eval.limit.unwrap_or(usize::MAX));
-        groups.extend(tasks.map(|task| Group { env, loaded, task }));
+        groups.extend(tasks[index].iter().map(|task| Group { env, loaded, task }));
         inputs.extend(loaded.digests.iter().map(|(name, hex)| (format!("env.{index}.{name}"), hex.as_str().into())));
     }
     tracing::info!("evaluating {} on {} tasks", endpoint.model, groups.len());

@@ -1,6 +1,6 @@
 //! The tasks whose pass rate lies in a band, as a file that loads again as `tasks`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 use rlvr_envs::Split;
@@ -39,8 +39,11 @@ impl Band {
     pub fn write(&self, results: &Results, config: &Config, hub: &dyn Hub) -> Result<usize> {
         self.check(config)?;
         let (name, environment) = (config.env[0].id(), load_envs(config, hub)?.remove(0).environment);
-        let all = [Split::Train, Split::Eval].into_iter().flat_map(|split| environment.tasks(split));
-        let tasks: HashMap<&str, _> = all.map(|task| (task.id.as_str(), task)).collect();
+        let all = [Split::Train, Split::Eval].into_iter().map(|split| environment.tasks(split));
+        let ids = results.tasks.iter().flat_map(|it| [it.task_id.clone(), format!("train/{}", it.task_id)]);
+        let ids: HashSet<String> = ids.collect();
+        let named = all.flat_map(|tasks| tasks.iter()).filter(|task| ids.contains(&task.id));
+        let tasks: HashMap<String, _> = named.map(|task| (task.id.clone(), task)).collect();
         let is_ours = |env_id: &str| env_id == name || results.evaluation.envs.len() == 1;
         let (mut lines, mut held_out) = (Vec::new(), 0);
         for result in results.tasks.iter().filter(|result| is_ours(&result.env_id)) {

@@ -127,10 +127,10 @@ impl Job {
     fn longest_prompt(&self, max_tokens: usize, recorded: usize) -> Result<u64> {
         let mut longest = recorded;
         for env in &self.envs {
-            let mut tasks: Vec<_> = env.tasks(Split::Train).iter().chain(env.tasks(Split::Eval)).collect();
-            tasks.sort_by_cached_key(|task| task.prompt.iter().map(|message| message.content.len()).sum::<usize>());
-            for task in tasks.iter().rev().take(LONGEST) {
-                longest = longest.max(self.prompt(env, task)?.len());
+            for tasks in [Split::Train, Split::Eval].map(|split| env.tasks(split)) {
+                for index in tasks.longest(LONGEST) {
+                    longest = longest.max(self.prompt(env, &tasks.at(index))?.len());
+                }
             }
         }
         Ok(longest.min(self.prompt_limit(max_tokens)?) as u64)

@@ -320,7 +320,7 @@ impl<'scope, 'a> Driver<'scope, 'a> {
         {
             let attempts: Vec<_> =
                 self.records[number * size..][..size].iter().filter_map(|(record, _)| record.attempt()).collect();
-            let Assignment { env, task, .. } = *self.assignments[number];
+            let Assignment { env, task, .. } = self.assignments[number];
             self.scoring += 1;
             self.spawn(move || {
                 // A crash gives no scores, which makes the group ungradable.

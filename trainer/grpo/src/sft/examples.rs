@@ -42,8 +42,7 @@ impl Source {
     fn of_oracles(config: &Config, limit: usize, hub: &dyn Hub) -> Result<Self> {
         let mut source = Self { rows: Vec::new(), name: "the oracles' solutions".to_owned(), digests: BTreeMap::new() };
         for (index, (loaded, env)) in load_envs(config, hub)?.into_iter().zip(&config.env).enumerate() {
-            let tasks = loaded.environment.tasks(Split::Train);
-            let tasks = &tasks[..limit.min(tasks.len())];
+            let tasks: Vec<_> = loaded.environment.tasks(Split::Train).iter().take(limit).collect();
             let solve = |(nth, task)| {
                 let seed = random(&[RESET, config.seed, index as u64, nth as u64]);
                 (Conversation::solved(&*loaded.environment, task, seed, env.max_turns()))

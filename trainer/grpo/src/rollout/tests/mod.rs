@@ -29,8 +29,8 @@ impl Environment for Echo {
         "1"
     }
 
-    fn tasks(&self, _: rlvr_envs::Split) -> &[Task] {
-        &[]
+    fn tasks(&self, _: rlvr_envs::Split) -> &dyn rlvr_envs::Tasks {
+        const { &Vec::new() }
     }
 
     fn reset(&self, task: &Task, _: u64) -> std::result::Result<Box<dyn rlvr_envs::Episode>, String> {
@@ -89,7 +89,11 @@ fn play_in(
         .collect();
     let assignments: Vec<_> = tasks
         .iter()
-        .map(|task| Assignment { env: &env, task, prompt: chat.prompt([("user", task.id.as_str())]).unwrap() })
+        .map(|task| Assignment {
+            env: &env,
+            task: task.clone(),
+            prompt: chat.prompt([("user", task.id.as_str())]).unwrap(),
+        })
         .collect();
     let rollouts = Rollouts {
         ranks: crate::Ranks::ALONE,

@@ -28,8 +28,8 @@ impl Environment for Counter {
         "1"
     }
 
-    fn tasks(&self, _: rlvr_envs::Split) -> &[Task] {
-        &[]
+    fn tasks(&self, _: rlvr_envs::Split) -> &dyn rlvr_envs::Tasks {
+        const { &Vec::new() }
     }
 
     fn reset(&self, task: &Task, _: u64) -> std::result::Result<Box<dyn rlvr_envs::Episode>, String> {
