@@ -14,6 +14,8 @@ pub struct Played {
     pub attempt: Attempt,
     /// False when a limit ended the episode, or the policy gave up.
     pub terminated: bool,
+    /// That limit was `max_turns`, or the environment's own.
+    pub out_of_turns: bool,
 }
 
 /// `policy` is shown the conversation so far, and gives up with `None`. An error makes the episode ungradable.
@@ -27,7 +29,7 @@ pub fn play(
     let mut episode = environment.reset(task, seed)?;
     let mut attempt = Attempt { opening: episode.opening(), ..Attempt::default() };
     let mut messages = attempt.opening.clone().unwrap_or_else(|| task.prompt.clone());
-    let mut terminated = false;
+    let (mut terminated, mut truncated) = (false, false);
     while attempt.turns.len() < max_turns
         && let Some(action) = policy(&messages)?
     {
@@ -39,14 +41,15 @@ pub fn play(
             observation: transition.observation,
             verdict: transition.verdict,
         });
-        terminated = transition.terminated;
-        if terminated || transition.truncated {
+        (terminated, truncated) = (transition.terminated, transition.truncated);
+        if terminated || truncated {
             break;
         }
     }
     attempt.truncated = !terminated;
     attempt.outcome = episode.finish()?;
-    Ok(Played { messages, attempt, terminated })
+    let out_of_turns = !terminated && (truncated || attempt.turns.len() >= max_turns);
+    Ok(Played { messages, attempt, terminated, out_of_turns })
 }
 
 /// Plays fixed actions, as far as the episode goes.

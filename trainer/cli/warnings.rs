@@ -203,7 +203,7 @@ impl History {
         let limit = if limit.is_some_and(|limit| mean(steps, |it| it.length) < 0.9 * cut * limit) {
             let [turn, observation] =
                 ["sampling.max_turn_tokens", "sampling.max_observation_tokens"].map(|key| self.key(key));
-            format!("the environment's `max_turns`, {turn} or {observation}")
+            format!("{turn} or {observation}")
         } else {
             self.key("sampling.max_tokens")
         };

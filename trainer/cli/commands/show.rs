@@ -86,7 +86,11 @@ impl Page {
         self.line(format!(
             "episode {id}: {}{of_max}, advantage {advantage:+.3}, {tokens} sampled tokens{}",
             result(*reward, *passed),
-            if episode.truncated { ", truncated" } else { "" }
+            match (episode.truncated, episode.out_of_turns) {
+                (_, true) => ", truncated: out of turns",
+                (true, _) => ", truncated",
+                _ => "",
+            }
         ));
         if with_opening {
             self.opening(episode);

@@ -113,6 +113,7 @@ impl Measured {
         let evaluation = Evaluation { step, sampling: sampling.as_object().cloned(), ..Evaluation::of(&tasks) };
         let provenance = Provenance {
             build: crate::device::describe_build(),
+            rules: crate::rollout::record::RULES,
             sandbox: json!(config.sandbox.mode).as_str().unwrap_or_default().to_owned(),
             ..provenance
         };

@@ -74,6 +74,7 @@ impl Metrics {
                 episode.turns.iter().flat_map(|turn| &turn.message).map(|it| it.tool_calls.len()).sum::<usize>()
             };
             metrics.set("turns/mean", mean(episodes.iter().map(|episode| episode.turns.len() as f64)));
+            metrics.set("turns/out_of_turns_ratio", share(episodes.iter().map(|episode| episode.out_of_turns)));
             metrics.set("tools/call_frequency", mean(episodes.iter().map(|episode| calls(episode) as f64)));
         }
         metrics.set("tokens/sampled", episodes.iter().map(Episode::sampled_tokens).sum::<u64>());
@@ -94,14 +95,14 @@ impl Metrics {
         let rewards = scored.clone().filter_map(|episode| episode.reward);
         set("reward", mean(rewards.clone()).into());
         set("reward_std", std(rewards).into());
-        set("pass_rate", share(scored.clone().map(|episode| episode.passed)).into());
+        set("pass_rate", share(episodes.clone().map(|episode| episode.passed)).into());
         for (name, mean) in part_means(scored) {
             set(&format!("rewards/{name}/mean"), mean.into());
         }
         set("episodes", episodes.clone().count().into());
         set("episodes/ungradable", episodes.clone().filter(|episode| episode.reward.is_none()).count().into());
         set("completions/mean_length", mean(episodes.clone().map(|episode| episode.sampled_tokens() as f64)).into());
-        set("completions/clipped_ratio", share(episodes.map(|episode| episode.truncated)).into());
+        set("completions/clipped_ratio", share(episodes.map(Episode::is_cut_off)).into());
     }
 
     /// With several updates, the loss and its like are their means.

@@ -46,6 +46,9 @@ pub struct Episode {
     pub passed: bool,
     pub terminated: bool,
     pub truncated: bool,
+    /// The limit that truncated it was `max_turns` or the environment's own, and none of tokens.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub out_of_turns: bool,
     /// The tool schemas that the chat template was given.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<Value>,
@@ -137,6 +140,11 @@ impl Message {
 }
 
 impl Episode {
+    /// A limit of tokens ended it, so the policy may not have said what it meant to.
+    pub fn is_cut_off(&self) -> bool {
+        self.truncated && !self.out_of_turns
+    }
+
     pub fn sampled_tokens(&self) -> u64 {
         self.reported_tokens.unwrap_or_else(|| self.segments.iter().map(|segment| segment.logprobs.len() as u64).sum())
     }

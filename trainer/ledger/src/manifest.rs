@@ -13,6 +13,9 @@ use crate::{Digest, PublicKey};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Provenance {
     pub build: String,
+    /// The version of the rules by which episodes are ended, scored and counted. Records without it have the first, 0.
+    #[serde(default)]
+    pub rules: u32,
     pub device: String,
     /// The sandbox mode.
     pub sandbox: String,

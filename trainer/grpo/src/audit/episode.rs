@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::episode_fault;
 use crate::Result;
 use crate::job::Job;
-use crate::rollout::record::{Next, Record, values};
+use crate::rollout::record::{Next, RULES, Record, values};
 use crate::rollout::{Keys, Limits, place};
 
 /// A fault quotes this many characters of a value.
@@ -24,26 +24,30 @@ pub(super) type Harness = Box<dyn rlvr_envs::Episode>;
 #[derive(Clone, Copy)]
 pub(super) struct Batch {
     pub keys: Keys,
+    /// As the file's statement says.
+    pub rules: u32,
     pub policy_step: u64,
     pub group_size: usize,
     pub limits: Limits,
 }
 
 impl Batch {
-    pub fn of_step(job: &Job, step: u64) -> Self {
+    pub fn of_step(job: &Job, step: u64, rules: u32) -> Self {
         let config = &job.config;
         Self {
             keys: Keys { split: Split::Train, seed: config.seed, step },
+            rules,
             policy_step: step.saturating_sub(1),
             group_size: config.sampling.group_size,
             limits: job.limits(config.sampling.max_tokens),
         }
     }
 
-    pub fn of_eval(job: &Job, step: u64) -> Self {
+    pub fn of_eval(job: &Job, step: u64, rules: u32) -> Self {
         let config = &job.config;
         Self {
             keys: Keys { split: Split::Eval, seed: config.seed, step: 0 },
+            rules,
             policy_step: step,
             group_size: config.eval.samples,
             limits: job.limits(config.eval_max_tokens()),
@@ -181,7 +185,7 @@ impl rlvr_envs::Episode for Recording {
 
 /// Without the environments: takes tasks, observations and verdicts as recorded, and holds the tokens against them.
 pub(super) fn check_alone(job: &Job, step: u64, episodes: &[Episode]) -> Result<()> {
-    let batch = Batch::of_step(job, step);
+    let batch = Batch::of_step(job, step, RULES);
     let size = batch.group_size;
     let fault = |index: usize| {
         let cause = check_one(job, batch, index, &episodes[index - index % size..][..size]).err()?;
@@ -217,5 +221,8 @@ pub(super) fn check_one(job: &Job, batch: Batch, index: usize, group: &[Episode]
     };
     let record = Record::new(header, &state, &prompt, limits, env.max_turns());
     let record = play(job, recorded, record, Recording::reset(recorded))?;
-    compare(recorded, record.finish(&mut std::iter::once(recorded_score(recorded))), "the rest of the record gives")
+    let mut rebuilt = record.finish(&mut std::iter::once(recorded_score(recorded)));
+    // Only the environment knows whether a limit was its own.
+    rebuilt.out_of_turns &= recorded.out_of_turns;
+    compare(recorded, rebuilt, "the rest of the record gives")
 }

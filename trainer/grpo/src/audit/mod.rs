@@ -82,7 +82,7 @@ impl Audit {
                 check_count(&job.config, step, &episodes)?;
                 match &mut replayer {
                     Some(replayer) => {
-                        if replayer.check(step, &episodes)? != Note::of(&manifest)?.progress {
+                        if replayer.check(step, provenance.rules, &episodes)? != Note::of(&manifest)?.progress {
                             return Err(manifest_fault(step, "its cursor or curriculum is not what its episodes give"));
                         }
                     }

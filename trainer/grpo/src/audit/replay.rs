@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::episode::{Batch, check_one, compare, play, recorded_score};
 use super::{episode_fault, figures};
 use crate::job::Job;
-use crate::rollout::record::Record;
+use crate::rollout::record::{RULES, Record};
 use crate::tasks::{Assignment, Cursor, Progress};
 use crate::{Error, Result};
 
@@ -45,8 +45,8 @@ impl<'a> Replayer<'a> {
     }
 
     /// Returns what the step's manifest must say of the cursor.
-    pub fn check(&mut self, step: u64, episodes: &[Episode]) -> Result<Progress> {
-        let batch = Batch::of_step(self.job, step);
+    pub fn check(&mut self, step: u64, rules: u32, episodes: &[Episode]) -> Result<Progress> {
+        let batch = Batch::of_step(self.job, step, rules);
         let (assignments, _) = self.cursor.next(self.job, episodes.len() / batch.group_size)?;
         self.groups(batch, episodes, &assignments)?;
         self.found.episodes += episodes.len() as u64;
@@ -59,7 +59,8 @@ impl<'a> Replayer<'a> {
         if !run.evals().contains_key(&step) {
             return Ok(());
         }
-        let (eval, batch) = (run.eval(step)?, Batch::of_eval(self.job, step));
+        let eval = run.eval(step)?;
+        let batch = Batch::of_eval(self.job, step, eval.provenance.rules);
         let fault = |cause: String| Error::Failed(format!("evals/step-{step:06}.json: {cause}"));
         let (episodes, (assignments, _)) = (run.eval_episodes(&eval)?, self.job.eval_tasks()?);
         let (count, tasks, size) = (episodes.len(), assignments.len(), batch.group_size);
@@ -88,14 +89,16 @@ impl<'a> Replayer<'a> {
         let found = self.play_again(batch, first, group, assignment);
         // Another version gives most episodes the same rewards. Where it does not, that shows no forgery.
         let difference = found.as_ref().map_or_else(Some, |doubts| doubts.first());
-        match difference.filter(|_| group[0].env_id == id && group[0].env_version != version) {
-            None => found,
-            Some(difference) => Err(Error::Input(format!(
-                "{} was graded by version {:?} of `{id}`, and this build has {version:?}, which differs: {difference}\n\
-                 replay it with the rlvr that made it",
-                group[0].group_id, group[0].env_version
-            ))),
-        }
+        let Some(difference) = difference.filter(|_| group[0].env_id == id) else { return found };
+        let changed = match &group[0].env_version {
+            then if then != version => format!("version {then:?} of `{id}`, and this build has {version:?}"),
+            _ if batch.rules != RULES => format!("version {} of rlvr's rules, and this build has {RULES}", batch.rules),
+            _ => return found,
+        };
+        Err(Error::Input(format!(
+            "{} was graded by {changed}, which differs: {difference}\nreplay it with the rlvr that made it",
+            group[0].group_id
+        )))
     }
 
     fn play_again(
@@ -154,8 +157,10 @@ impl<'a> Replayer<'a> {
                 doubts.push(episode_fault(index, recorded, doubt));
                 then
             });
-            compare(recorded, record.finish(&mut score.into_iter()), "the replay gives")
-                .map_err(|cause| episode_fault(index, recorded, cause))?;
+            let mut rebuilt = record.finish(&mut score.into_iter());
+            // The first rules did not tell one limit from another.
+            rebuilt.out_of_turns &= batch.rules > 0;
+            compare(recorded, rebuilt, "the replay gives").map_err(|cause| episode_fault(index, recorded, cause))?;
         }
         Ok(doubts)
     }

@@ -107,7 +107,9 @@ fn every_turn_is_held_against_the_environment_and_the_sampler() {
             Draws { model: &model, config: &config, memory, micro_batch: 512, tolerance: 0.0, has_outliers: false };
         let alone = check_alone(&job, 1, &episodes).and_then(|()| draws.check(&episodes).map(drop));
         for (found, expected) in
-            [Replayer::new(&job, &[]).check(1, &episodes).map(drop), alone].into_iter().zip(expected)
+            [Replayer::new(&job, &[]).check(1, crate::rollout::record::RULES, &episodes).map(drop), alone]
+                .into_iter()
+                .zip(expected)
         {
             match (found.map_err(|error| error.to_string()), expected) {
                 (Ok(()), None) => {}

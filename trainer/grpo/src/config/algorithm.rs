@@ -92,7 +92,7 @@ impl Grpo {
 
     /// Whether an episode's tokens are left out of the loss. Its reward still counts in the baseline.
     pub fn masks(&self, episode: &Episode) -> bool {
-        self.mask_truncated && episode.truncated
+        self.mask_truncated && episode.is_cut_off()
     }
 
     /// With the defaults that depend on other keys filled in.

@@ -208,6 +208,7 @@ fn with_turns(mut episode: Episode, Ended { played, tokens, cut }: &Ended) -> Ep
         let message = (!exchange.action.tool_calls.is_empty()).then(|| stored(&exchange.action));
         episode.turns.push(Turn { state, action: exchange.action.content.clone(), message, ..Turn::default() });
     }
-    let terminated = played.terminated && !cut;
-    Episode { terminated, truncated: !terminated, reported_tokens: tokens.map(|count| count as u64), ..episode }
+    let (terminated, out_of_turns) = (played.terminated && !cut, played.out_of_turns && !cut);
+    let reported_tokens = tokens.map(|count| count as u64);
+    Episode { terminated, truncated: !terminated, out_of_turns, reported_tokens, ..episode }
 }

@@ -8,6 +8,9 @@ use serde_json::{Value, json};
 use crate::config::History;
 use crate::{Config, Result};
 
+/// Raised whenever the same actions would be ended, scored or counted otherwise in every kind of environment.
+pub(crate) const RULES: u32 = 1;
+
 /// No mark that opens a reasoning block has more tokens than this, with the line breaks after it.
 const MARK_TOKENS: usize = 24;
 
@@ -183,11 +186,13 @@ impl Record {
         let Transition { observation, terminated, truncated, verdict } = transition;
         self.episode.final_state = observation.iter().map(stored).collect();
         self.attempt.turns.push(Exchange { action: std::mem::take(&mut self.pending), observation, verdict });
-        let has_turns = self.episode.turns.len() < self.max_turns && self.sampled < self.limits.max_tokens;
-        let next = if terminated || truncated || !has_turns { Next::End } else { self.show_state(chat)? };
+        let out_of_turns = truncated || self.episode.turns.len() >= self.max_turns;
+        let is_over = terminated || out_of_turns || self.sampled >= self.limits.max_tokens;
+        let next = if is_over { Next::End } else { self.show_state(chat)? };
         if next == Next::End {
             self.episode.terminated = terminated && !self.cut;
             self.episode.truncated = !self.episode.terminated;
+            self.episode.out_of_turns = out_of_turns && !terminated && !self.cut;
         }
         Ok(next)
     }

@@ -96,6 +96,7 @@ impl<'a> Recorder<'a> {
         let previous_metrics = self.last_metrics.take();
         let provenance = Provenance {
             build: crate::device::describe_build(),
+            rules: crate::rollout::record::RULES,
             device: self.job.describe_device(),
             sandbox: serde_json::json!(config.sandbox.mode).as_str().unwrap_or_default().to_owned(),
             weights,

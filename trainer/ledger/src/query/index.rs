@@ -16,7 +16,7 @@ use crate::{Digest, Error, Result, files};
 
 const INDEX: &str = "index.sqlite";
 const LOCK: &str = ".index.lock";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 /// Where SQLite's header keeps `user_version` and `application_id`.
 const VERSION_AT: usize = 60;
 const STAMP_AT: usize = 68;

@@ -50,7 +50,7 @@ impl Tables {
     fn insert(&self, episode: &Episode) -> rusqlite::Result<()> {
         let Episode { turns, segments, .. } = episode;
         let prompt = turns.first().map_or(&episode.final_state, |turn| &turn.state).last();
-        let sql = "INSERT INTO trajectories VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
+        let sql = "INSERT INTO trajectories VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
         self.0.prepare_cached(sql)?.execute(params![
             episode.id,
             episode.group_id,
@@ -80,6 +80,7 @@ impl Tables {
             turns.last().map(|turn| &turn.action),
             json_if_any(&episode.tools),
             json_if_any(&episode.final_state),
+            episode.out_of_turns,
         ])?;
         let mut insert = self.0.prepare_cached("INSERT INTO turns VALUES (?,?,?,?,?,?,?,?,?)")?;
         for (index, turn) in turns.iter().enumerate() {

@@ -7,7 +7,7 @@ CREATE TABLE trajectories (
   outcome TEXT NOT NULL, reward REAL, reward_sum REAL, max_reward REAL, advantage REAL NOT NULL,
   passed INTEGER NOT NULL, terminated INTEGER NOT NULL, truncated INTEGER NOT NULL,
   turns INTEGER NOT NULL, tokens INTEGER NOT NULL, sampled_tokens INTEGER NOT NULL,
-  reason TEXT NOT NULL, prompt TEXT, response TEXT, tools TEXT, final_state TEXT
+  reason TEXT NOT NULL, prompt TEXT, response TEXT, tools TEXT, final_state TEXT, out_of_turns INTEGER NOT NULL
 );
 CREATE UNIQUE INDEX by_id ON trajectories (id);
 CREATE INDEX by_group ON trajectories (group_id);

@@ -18,6 +18,7 @@ pub fn setup(config: &str, key: &SigningKey) -> Setup {
 pub fn provenance(step: u64) -> Provenance {
     Provenance {
         build: "rlvr 0.1.0".into(),
+        rules: 0,
         device: "cpu".into(),
         sandbox: "off".into(),
         weights: Digest::of(step.to_string()),

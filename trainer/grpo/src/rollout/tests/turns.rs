@@ -90,6 +90,7 @@ fn each_limit_truncates() {
         while script.turn("x", "tool", &"7".repeat(20)) != Next::End {}
         let episode = script.0.finish(&mut std::iter::empty());
         assert_eq!((episode.turns.len(), episode.truncated, episode.terminated), (turns, true, false));
+        assert_eq!((episode.out_of_turns, episode.is_cut_off()), (turns == 3, turns < 3));
     }
 }
 
