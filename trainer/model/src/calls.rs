@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::dumps::python;
+use crate::schema::describe;
 
 const OPEN: &str = "<tool_call>";
 const CLOSE: &str = "</tool_call>";
@@ -164,28 +165,6 @@ pub(crate) fn as_text(messages: &[Value], tools: &[Value]) -> Vec<Value> {
         }
     }
     plain
-}
-
-fn describe(tool: &Value) -> String {
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let parameters = &tool["parameters"];
-    let mut lines = format!("{}: {}\n", text(&tool["name"]), text(&tool["description"]));
-    for (name, property) in parameters["properties"].as_object().into_iter().flatten() {
-        let mut shape = property.as_object().cloned().unwrap_or_default();
-        shape.retain(|key, _| key != "description" && key != "title");
-        let kind = match shape.get("type") {
-            Some(Value::String(kind)) if shape.len() == 1 => kind.clone(),
-            _ => python(&shape.into()),
-        };
-        let is_required = parameters["required"].as_array().is_some_and(|names| names.iter().any(|it| it == name));
-        let line = format!(
-            "  {name} ({kind}{}) {}",
-            if is_required { "" } else { ", optional" },
-            text(&property["description"])
-        );
-        lines.extend([line.trim_end(), "\n"]);
-    }
-    lines
 }
 
 #[cfg(test)]

@@ -30,6 +30,7 @@ mod peft;
 mod random;
 mod rope;
 mod sampler;
+mod schema;
 mod selftest;
 mod store;
 mod supervised;
