@@ -23,6 +23,7 @@ mod resume;
 mod rubric;
 mod sft;
 mod storage;
+mod terminal;
 mod train;
 
 use std::fs;

@@ -245,7 +245,8 @@ fn an_outage_is_reported_and_a_resume_finishes_the_upload() {
         let (project, s3) = (Project::new(), S3::holding(Objects::new()));
         s3.fail(move |request| if key.is_empty() || request.key == key { fault } else { Fault::None });
         let options = if fault == Fault::Stall { "--set storage.timeout=0.3" } else { "" };
-        train(&project, &s3, options).expect(0, &["not uploaded", missing, cause, "--resume", "mirror: incomplete"]);
+        train(&project, &s3, options)
+            .expect(1, &["error: not uploaded", missing, cause, "--resume", "mirror: incomplete"]);
         project.rlvr("verify run").expect(0, &["6 steps", "sealed"]);
         s3.heal();
         train(&project, &s3, "--resume").expect(0, &[COMPLETE]);

@@ -17,6 +17,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use rlvr_grpo::Error;
+use rlvr_verifiers::Sandbox;
 
 /// The system allocator hands activations back to the kernel after each pass, and then pays to fault them in again.
 #[global_allocator]
@@ -33,9 +34,10 @@ struct Cli {
 fn main() -> ExitCode {
     // Nor may this one, while a step frees what the next will need again.
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, -1);
-    let cli = Cli::parse();
-    output::start_logging();
-    let status = match cli.command.run() {
+    let cli = Cli::try_parse().unwrap_or_else(|error| output::refuse_usage(&error));
+    let result = output::start_logging().and_then(|()| cli.command.run());
+    Sandbox::flush_log();
+    let status = match result {
         Ok(()) => 0,
         Err(Error::Failed(message)) => fail(1, &message),
         Err(Error::Input(message)) => fail(2, &message),

@@ -1,11 +1,15 @@
 //! Results go to stdout; logs and progress go to stderr, above any progress bar.
 
 use std::fmt::{self, Display};
+use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
 use std::sync::LazyLock;
 
 use indicatif::MultiProgress;
-use rlvr_grpo::{Error, Result};
+use rlvr_grpo::{Error, Result, redact};
+use rlvr_verifiers::Sandbox;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::Layer;
 use tracing_subscriber::filter::Targets;
@@ -15,18 +19,28 @@ use tracing_subscriber::util::SubscriberInitExt;
 /// Draws nothing when stderr is not a terminal.
 pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
+/// Controls are spelled as `\u009b`, which reads back unchanged inside a string of JSON.
 pub fn print(result: impl Display) -> Result<()> {
-    written(writeln!(io::stdout(), "{result}"))
+    let text = escape(&result.to_string(), |letter| (!is_layout(letter)).then(|| json_escape(letter)));
+    written(writeln!(io::stdout(), "{text}"))
 }
 
-/// A reader that has seen enough, such as `head`, is no error.
+/// A reader that has seen enough, such as `head`, is no error. Nor is a terminal that has been closed.
 pub fn written(result: io::Result<()>) -> Result<()> {
+    let is_device = || {
+        let stdout = io::stdout().as_fd().try_clone_to_owned().and_then(|fd| File::from(fd).metadata());
+        stdout.is_ok_and(|stdout| stdout.file_type().is_char_device())
+    };
     match result {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Error::Failed(format!("cannot write the result: {error}")))
-        }
-        _ => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        Err(error) if error.raw_os_error() == Some(libc::EIO) && is_device() => Ok(()),
+        result => result.map_err(|error| Error::Failed(format!("cannot write the result: {error}"))),
     }
+}
+
+/// For the last lines of a command whose real result is a folder, and whose exit status speaks of that.
+pub fn sum_up(printed: Result<()>) {
+    printed.unwrap_or_else(|error| tracing::warn!("{error}"));
 }
 
 /// Messages may quote tasks, models and servers, whose text must not drive the terminal.
@@ -46,7 +60,11 @@ pub fn one_line(text: &str) -> String {
 
 /// JSON that is safe to print and still reads back unchanged. serde_json escapes only the controls below the space.
 pub fn json_line(value: &serde_json::Value) -> String {
-    escape(&value.to_string(), |letter| Some(format!("\\u{:04x}", u32::from(letter))))
+    escape(&value.to_string(), |letter| Some(json_escape(letter)))
+}
+
+fn json_escape(letter: char) -> String {
+    format!("\\u{:04x}", u32::from(letter))
 }
 
 /// Control characters, line and paragraph separators, and the marks that reorder text.
@@ -70,11 +88,21 @@ fn escape(text: &str, spell: impl Fn(char) -> Option<String>) -> String {
     escaped
 }
 
-/// A closed stderr must not end a run.
+/// All that goes to stderr comes through here, so none of it shows a secret, and a lost stderr ends no run.
 pub fn note(message: impl Display) {
-    // In one write, or the lines of several ranks run into each other.
-    let line = plain(&format!("{message}\n"));
-    BARS.suspend(|| _ = io::stderr().write_all(line.as_bytes()));
+    let line = plain(&redact(&message.to_string()));
+    // In one write, or the lines of several ranks run into each other. `BARS.suspend` panics where a write fails.
+    _ = if BARS.is_hidden() { io::stderr().write_all((line + "\n").as_bytes()) } else { BARS.println(line) };
+}
+
+/// Ends with the help or the usage error, which may quote an argument.
+pub fn refuse_usage(error: &clap::Error) -> ! {
+    let text = error.to_string();
+    if !error.use_stderr() || plain(&redact(&text)) == text {
+        error.exit()
+    }
+    note(text.trim_end());
+    std::process::exit(error.exit_code())
 }
 
 /// A number, or a dash where it is undefined.
@@ -101,7 +129,8 @@ impl<S: Subscriber> Layer<S> for Notes {
     }
 }
 
-/// Shows the logs of our own crates.
-pub fn start_logging() {
+/// Shows the logs of our own crates, and what the user's programs print.
+pub fn start_logging() -> Result<()> {
     tracing_subscriber::registry().with(Notes).with(Targets::new().with_target("rlvr", Level::INFO)).init();
+    Sandbox::relay_log(|line| note(line)).map_err(|error| Error::Failed(format!("cannot start logging: {error}")))
 }

@@ -1,5 +1,6 @@
 //! SIGINT and SIGTERM during training: the first asks for a stop with a checkpoint, and the second exits at once.
 //! Either way the run can be resumed, because it is safe against a kill at any moment.
+//! SIGHUP is ignored, so work outlives its terminal.
 
 use std::io;
 use std::sync::OnceLock;
@@ -19,6 +20,12 @@ pub static LAST_WORDS: OnceLock<&str> = OnceLock::new();
 static STATUS: AtomicU8 = AtomicU8::new(130);
 
 pub fn watch() -> Result<()> {
+    // Ignored and not handled, as under nohup, so that the programs which we start ignore it too.
+    // SAFETY: a foreign call that takes no pointer and installs no code.
+    #[allow(unsafe_code)]
+    unsafe {
+        libc::signal(libc::SIGHUP, libc::SIG_IGN);
+    }
     listen().map_err(|error| Error::Failed(format!("cannot listen for signals: {error}")))
 }
 

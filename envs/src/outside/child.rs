@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
-use rlvr_verifiers::trusted_environment;
+use rlvr_verifiers::{Sandbox, trusted_environment};
 
 use super::lock;
 use crate::files::sha256;
@@ -60,11 +60,18 @@ pub(crate) struct Child {
 
 impl Child {
     /// It gets the user's rights and environment, less the signing key and any MPI rank, and writes to rlvr's stderr.
-    pub fn spawn(program: &Program, stdin: Option<io::PipeReader>, stdout: Stdio) -> Result<Self, String> {
+    /// Without `stdout`, all that it prints goes there.
+    pub fn spawn(
+        program: &Program,
+        stdin: Option<io::PipeReader>,
+        stdout: Option<io::PipeWriter>,
+    ) -> Result<Self, String> {
         let Some((first, arguments)) = program.command.split_first() else { return Err("the command is empty".into()) };
         if !program.folder.is_dir() {
             return Err(format!("there is no folder {} to run {} in", program.folder.display(), program.name));
         }
+        let log = || Sandbox::open_log().map_err(|error| format!("cannot start `{first}`: {error}"));
+        let (stdout, stderr) = (stdout.map_or_else(log, |pipe| Ok(pipe.into()))?, log()?);
         let mut guard = Command::new("/bin/sh");
         guard.args(["-c", GUARD]).env_clear().stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         let mut guard = guard.process_group(0).spawn().map_err(|error| format!("cannot start /bin/sh: {error}"))?;
@@ -74,7 +81,7 @@ impl Child {
         // A reply must not wait in a buffer, and the order of a set of strings must not change an episode.
         command.env("PYTHONUNBUFFERED", "1").env("PYTHONHASHSEED", "0");
         let reads_input = stdin.is_some();
-        command.stdin(stdin.map_or_else(Stdio::null, Stdio::from)).stdout(stdout);
+        command.stdin(stdin.map_or_else(Stdio::null, Stdio::from)).stdout(stdout).stderr(stderr);
         match command.process_group(guard.id().cast_signed()).spawn() {
             Ok(process) => Ok(Self { process: Mutex::new(process), guard, reads_input }),
             Err(error) => {

@@ -68,7 +68,7 @@ impl Lines {
         let (child_stdin, mut stdin) = io::pipe().map_err(failed)?;
         let (stdout, child_stdout) = io::pipe().map_err(failed)?;
         let (writer, queued) = mpsc::channel();
-        let child = Child::spawn(program, Some(child_stdin), child_stdout.into())?;
+        let child = Child::spawn(program, Some(child_stdin), Some(child_stdout))?;
         let lines = Self { name: program.name.clone(), writer: Writer(writer), output: Arc::default(), child };
         let write = move || queued.iter().map_while(|line| line).try_for_each(|line| stdin.write_all(line.as_bytes()));
         thread::Builder::new().name("outside-in".into()).spawn(write).map_err(failed)?;

@@ -101,7 +101,8 @@ impl ConfigArgs {
     }
 
     fn load_among(&self, ranks: Ranks) -> Result<Config> {
-        Ok(Config::load(&self.config, &self.set)?.among(ranks)).inspect(limit_threads)
+        let config = Config::load(&self.config, &self.set)?.among(ranks);
+        config.check_secrets().map(|()| config).inspect(limit_threads)
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::ConfigArgs;
 use crate::hub::Hub;
-use crate::output::{note, print};
+use crate::output::{note, print, sum_up};
 use crate::progress::Progress;
 use crate::report::Live;
 use crate::signals;
@@ -67,6 +67,7 @@ impl Sft {
         drop(progress);
         signals::training_has_ended();
         drop(live);
-        print(format!("checkpoint: {}", finished?.display()))
+        sum_up(print(format!("checkpoint: {}", finished?.display())));
+        Ok(())
     }
 }

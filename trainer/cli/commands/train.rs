@@ -1,14 +1,14 @@
 //! `rlvr train`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use indicatif::DecimalBytes;
-use rlvr_grpo::{Config, Event, Ranks, Result, Training};
+use rlvr_grpo::{Config, Event, Finished, Ranks, Result, Training};
 
 use super::ConfigArgs;
 use crate::hub::Hub;
-use crate::output::{note, print};
+use crate::output::{note, print, sum_up};
 use crate::progress::{Progress, describe};
 use crate::report::Live;
 use crate::storage::{Mirror, Start};
@@ -91,16 +91,21 @@ impl Train {
         drop(progress);
         signals::training_has_ended();
         drop(live);
-        let mirrored = mirror.map_or(Ok(None), |mirror| mirror.finish(finished.is_ok()));
-        let shown = finished.and_then(|finished| {
-            let Some(finished) = finished else { return Ok(()) };
-            let (first, rest) = finished.evaluations.split_at(finished.evaluations.len().min(1));
-            first.iter().chain(rest.last()).try_for_each(|evaluation| print(describe(evaluation)))?;
-            rest.last().map(|_| super::compare::first_and_last(config.out())).transpose()?;
-            print(format!("checkpoint: {}", finished.checkpoint.display()))
-        });
         // Also after a signal or a failure, which is when a machine is most likely to be given up.
-        let mirrored = mirrored.and_then(|line| line.map_or(Ok(()), print));
-        shown.and(mirrored)
+        let mirrored = mirror.and_then(|mirror| mirror.finish(finished.is_ok()));
+        finished.iter().flatten().for_each(|finished| sum_up(show(finished, config.out())));
+        let Some((line, mirrored)) = mirrored else { return finished.map(drop) };
+        sum_up(print(line));
+        if let (Err(_), Err(error)) = (&finished, &mirrored) {
+            tracing::warn!("{error}");
+        }
+        finished.and(mirrored)
     }
+}
+
+fn show(finished: &Finished, out: &Path) -> Result<()> {
+    let (first, rest) = finished.evaluations.split_at(finished.evaluations.len().min(1));
+    first.iter().chain(rest.last()).try_for_each(|evaluation| print(describe(evaluation)))?;
+    rest.last().map(|_| super::compare::first_and_last(out)).transpose()?;
+    print(format!("checkpoint: {}", finished.checkpoint.display()))
 }

@@ -117,25 +117,24 @@ impl Mirror {
         self.worker.iter().for_each(Worker::nudge);
     }
 
-    /// Sends the rest for as long as the bucket takes it, and returns a line for stdout. `sealed` says that the trainer
-    /// has just checked or made the seal. An outage is no error: the run is whole on disk.
-    pub fn finish(self, sealed: bool) -> rlvr_grpo::Result<Option<String>> {
-        let Self { url, worker: Some(worker), .. } = self else { return Ok(None) };
+    /// Sends the rest for as long as the bucket takes it. Returns a line for stdout, and an error if the bucket lacks
+    /// anything, since a script may then give up the machine. `sealed` says that the trainer has just checked or made
+    /// the seal.
+    pub fn finish(self, sealed: bool) -> Option<(String, rlvr_grpo::Result<()>)> {
+        let (url, worker) = (self.url, self.worker?);
         let slow = || note(format!("uploading the rest to {url}; a signal stops that, and --resume takes it up again"));
-        match worker.finish(sealed, slow) {
-            Outcome::Complete => Ok(Some(format!("mirror: complete at {url}"))),
-            Outcome::Behind { missing, cause } => {
-                tracing::warn!(
-                    "not uploaded to {url}: {missing} ({cause}). Keep the run folder, and run the same command with \
-                     --resume to finish the upload"
-                );
-                Ok(Some(format!("mirror: incomplete at {url}")))
-            }
-            Outcome::Refused => Err(Error::Failed(format!(
+        let cause = match worker.finish(sealed, slow) {
+            Outcome::Complete => return Some((format!("mirror: complete at {url}"), Ok(()))),
+            Outcome::Behind { missing, cause } => format!(
+                "not uploaded to {url}: {missing} ({cause}). Keep the run folder, and run the same command with \
+                 --resume to finish the upload"
+            ),
+            Outcome::Refused => format!(
                 "the run is not mirrored, because {url} holds other work. Keep the run folder, and run the same \
                  command with --resume and another `storage.url`"
-            ))),
-        }
+            ),
+        };
+        Some((format!("mirror: incomplete at {url}"), Err(Error::Failed(cause))))
     }
 }
 

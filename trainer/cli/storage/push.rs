@@ -102,6 +102,18 @@ impl Push {
     /// Sends everything, once the trainer has let go of the folder. Only then does `sft.jsonl` stand still.
     pub fn finish(&mut self, sealed: bool) -> Result<()> {
         let _lock = lock(&self.run)?;
+        self.send_rest(sealed)?;
+        // A proxy or a wrong endpoint may answer each write with 200, and keep nothing.
+        self.held = Held::survey(&self.bucket)?;
+        self.held.checkpoints.retain(|step| !self.damaged.contains(step));
+        let has_steps = self.held.opening.is_some() && (1..=self.last).all(|step| self.held.has_step(step));
+        if has_steps && self.wanted_checkpoints().is_empty() && (!sealed || self.held.seals.contains(&self.last)) {
+            return Ok(());
+        }
+        Err(Trouble::Outage("the server took the writes, but does not list them".to_owned()))
+    }
+
+    fn send_rest(&mut self, sealed: bool) -> Result<()> {
         self.current = false;
         while self.pass()? {}
         let (step, seal) = (self.last, SEALS.name(self.last));

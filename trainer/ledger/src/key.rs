@@ -158,9 +158,14 @@ pub(crate) fn random_bytes<const N: usize>() -> [u8; N] {
 
 fn read_pem(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_PEM_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|cause| Error::Input(format!("cannot read the key {}: {cause}", path.display())))?;
+    File::open(path).and_then(|file| file.take(MAX_PEM_BYTES + 1).read_to_end(&mut bytes)).map_err(|cause| {
+        // What was given for the path may be the key itself, in any encoding, whole or in part.
+        let is_path = path.exists() || path.extension().is_some_and(|extension| extension.len() <= 4);
+        Error::Input(match is_path {
+            true => format!("cannot read the key {}: {cause}", path.display()),
+            false => format!("cannot read the key: {cause}; give the path of a key file, not the key itself"),
+        })
+    })?;
     if bytes.len() as u64 > MAX_PEM_BYTES {
         return Err(Error::Input(format!("{}: over 1 MiB, too large for a key file", path.display())));
     }

@@ -5,6 +5,7 @@ mod config;
 mod interpreter;
 #[cfg(target_os = "linux")]
 mod linux;
+mod log;
 #[cfg(not(target_os = "linux"))]
 mod portable;
 mod process;

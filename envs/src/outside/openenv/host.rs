@@ -1,6 +1,5 @@
 //! An OpenEnv server: starting it or finding it, and getting one of its sessions.
 
-use std::io;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -73,7 +72,7 @@ impl Host {
                 let port = Port::claim().map_err(|error| format!("there is no free port for {name}: {error}"))?;
                 let free = port.address;
                 let command = program.command.iter().map(|word| word.replace(PORT, &free.port().to_string())).collect();
-                let child = Child::spawn(&Program { command, ..program.clone() }, None, io::stderr().into())?;
+                let child = Child::spawn(&Program { command, ..program.clone() }, None, None)?;
                 (Address::parse(&format!("http://{free}"))?, Some((child, port)), startup(timeout))
             }
         };

@@ -7,7 +7,7 @@ use toml::Value;
 use super::Config;
 use super::load::is_within;
 use super::syntax;
-use crate::{Error, Result};
+use crate::{Error, Result, secrets};
 
 /// Settings of the machine or of the warm start, and names of files whose bytes are compared instead.
 const MAY_CHANGE: &[&str] = &[
@@ -34,8 +34,10 @@ const JUDGE_MAY_CHANGE: [&str; 8] =
 /// Each setting in the text of a config of any version, by its dotted key and spelled as in TOML.
 pub fn settings_of(text: &str) -> Result<BTreeMap<String, String>> {
     let table = syntax::document(text).map_err(|cause| Error::Input(format!("the config cannot be read: {cause}")))?;
-    let mut settings = BTreeMap::new();
-    flatten(String::new(), &Value::Table(table), &mut settings);
+    let (mut config, mut settings) = (Value::Table(table), BTreeMap::new());
+    // Version 0.1.0 stored them.
+    secrets::mask(&mut config);
+    flatten(String::new(), &config, &mut settings);
     Ok(settings)
 }
 

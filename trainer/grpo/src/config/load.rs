@@ -14,13 +14,14 @@ use toml::{Table, Value};
 use super::Config;
 use super::hints::nearest;
 use super::syntax::{self, line_at};
-use crate::{Error, Result};
+use crate::{Error, Result, secrets};
 
 const MAX_BYTES: u64 = 4 << 20;
 /// No known key is nearly this deep.
 const MAX_KEY_PARTS: usize = 16;
 /// Values that are read as what they meant. Each costs a pass over the whole config.
 const MAX_RESPELLED: usize = 64;
+const MAX_QUOTED_NUMBER: usize = 12;
 
 const WHOLE: &str = "a whole number, 0 or more";
 
@@ -53,6 +54,18 @@ impl Config {
         Self::parse(file, text, sets)
     }
 
+    /// Refuses a stored config that has not been given its secrets again.
+    pub fn check_secrets(&self) -> Result<()> {
+        self.withheld().first().map_or(Ok(()), |key| {
+            Err(Error::Input(format!("`{key}` held a secret, which is never stored; give it with --set {key}=...")))
+        })
+    }
+
+    /// The keys of a stored config that lack their secrets.
+    pub(crate) fn withheld(&self) -> Vec<String> {
+        Value::try_from(self).map(|mut settings| secrets::masked_keys(&mut settings)).unwrap_or_default()
+    }
+
     /// A config with one environment of the given kind, and no file behind it.
     pub fn of_kind(kind: &str, sets: &[String]) -> Result<Self> {
         let kind = Value::from(EnvConfig::of_kind(&kind.to_lowercase())?.id());
@@ -79,12 +92,15 @@ impl Config {
         if let Some(env) = root.get_mut("env").filter(|env| env.is_table()) {
             *env = Value::Array(vec![env.clone()]);
         }
+        secrets::remember("", &root);
         for set in sets {
-            let refuse = |cause: &str| Error::Input(format!("--set {set}: {cause}"));
-            let (key, value) = set.split_once('=').ok_or_else(|| refuse("write KEY=VALUE, as in optim.lr=1e-5"))?;
-            let (key, value) = (key.trim(), value.trim());
-            *slot(&mut root, key).map_err(|cause| refuse(&cause))? =
-                syntax::option(key, value).map_err(|cause| refuse(&cause))?;
+            let both = set.split_once('=').map(|(key, value)| (key.trim(), value.trim()));
+            let (key, value) =
+                both.ok_or_else(|| Error::Input(format!("--set {set}: write KEY=VALUE, as in optim.lr=1e-5")))?;
+            let refuse = |cause: String| Error::Input(format!("--set {key}: {cause}"));
+            let parsed = syntax::option(key, value).map_err(refuse)?;
+            secrets::remember(key, &parsed);
+            *slot(&mut root, key).map_err(refuse)? = parsed;
             sources.sets.push((key, value));
         }
         let mut config = sources.deserialize(root)?;
@@ -240,7 +256,11 @@ impl Sources<'_> {
         let blamed =
             |set: &&(&str, &str)| is_within(key, set.0) || (is_within(set.0, key) && depth < key.split('.').count());
         Error::Input(match (self.sets.iter().rfind(blamed), line) {
-            (Some((key, value)), _) => format!("--set {key}={value}: {message}"),
+            // Any text may be a secret under a key that was mistyped.
+            (Some((key, value)), _) if value.parse::<f64>().is_ok() && value.len() <= MAX_QUOTED_NUMBER => {
+                format!("--set {key}={value}: {message}")
+            }
+            (Some((key, _)), _) => format!("--set {key}: {message}"),
             (None, Some(line)) => format!("{file}, line {line}: {message}"),
             (None, None) => format!("{file}: {message}"),
         })

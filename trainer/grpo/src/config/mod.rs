@@ -28,7 +28,7 @@ use self::eval::Eval;
 pub(crate) use self::sampling::{Curriculum, History, Sampling};
 use self::sft::Sft;
 pub use self::storage::StorageConfig;
-use crate::{Error, Ranks, Result};
+use crate::{Error, Ranks, Result, secrets};
 
 /// Every setting of a run, checked, with absolute paths.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -247,7 +247,7 @@ impl Config {
         Self { out: Some(PathBuf::from(".")), ..self.clone() }.to_toml()
     }
 
-    /// Every default is written out, so that no later default can change a stored run.
+    /// Every default is written out, so that no later default can change a stored run. No secret is.
     pub fn to_toml(&self) -> Result<String> {
         let mut config = self.clone();
         config.lora.alpha = self.lora().map(|lora| lora.alpha);
@@ -258,6 +258,10 @@ impl Config {
         config.eval.max_tokens = Some(self.eval_max_tokens());
         let unstorable = |error: toml::ser::Error| Error::Input(format!("the config cannot be stored: {error}"));
         let mut text = toml::to_string(&config).map_err(unstorable)?;
+        let mut settings = toml::Value::try_from(&config).map_err(unstorable)?;
+        if secrets::mask(&mut settings) {
+            text = toml::to_string(&settings).map_err(unstorable)?;
+        }
         if !self.model.template_args.is_empty() {
             text += "\n[model.template_args]\n";
         }

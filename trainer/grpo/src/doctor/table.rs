@@ -1,11 +1,9 @@
 //! The report of `--full`: a table that reads the same as plain text and as Markdown, and gives nothing private away.
 
 use super::Print;
-use crate::{Error, Result};
+use crate::{Error, Result, redact};
 
 const MOST_LETTERS: usize = 300;
-/// Parts of the names of environment variables whose values a child's last words must not bring into the table.
-const SECRETS: [&str; 5] = ["TOKEN", "KEY", "SECRET", "PASSWORD", "CREDENTIAL"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Status {
@@ -48,7 +46,7 @@ fn line(subject: &str, status: &str, finding: &str) -> String {
 
 /// One line of ASCII, in which a path is only its last name.
 fn cell(text: &str, private: &[(String, &str)]) -> String {
-    let text = private.iter().fold(text.to_owned(), |text, (private, public)| text.replace(private, public));
+    let text = private.iter().fold(redact(text), |text, (private, public)| text.replace(private, public));
     let words = text.split_whitespace().map(|word| {
         let path = word.trim_start_matches(['(', '[', '"', '\'', '`']);
         match path.rsplit_once('/').filter(|_| path.starts_with(['/', '~'])) {
@@ -63,12 +61,8 @@ fn cell(text: &str, private: &[(String, &str)]) -> String {
 
 impl<'a> Table<'a> {
     pub fn start(print: Print<'a>) -> Result<Self> {
-        let secrets = std::env::vars_os().filter_map(|(name, value)| {
-            let is_secret = SECRETS.iter().any(|part| name.to_string_lossy().to_uppercase().contains(part));
-            value.into_string().ok().filter(|value| is_secret && value.len() >= 8).map(|value| (value, "***"))
-        });
         let home = dirs::home_dir().filter(|home| home.parent().is_some());
-        let private = secrets.chain(home.map(|home| (home.display().to_string(), "~"))).collect();
+        let private = Vec::from_iter(home.map(|home| (home.display().to_string(), "~")));
         print(line("rlvr doctor --full", "result", "finding"))?;
         print(line(&"-".repeat(42), "-------", "-------"))?;
         Ok(Self { print, private, statuses: Vec::new() })
@@ -100,11 +94,11 @@ mod tests {
 
     #[test]
     fn a_cell_has_no_paths_secrets_or_letters_that_break_the_table() {
-        let private = [("hf_abcdefgh".to_owned(), "***"), ("/home/Ann Lee".to_owned(), "~")];
+        let private = [("/home/Ann Lee".to_owned(), "~")];
         for (text, expected) in [
             ("3.12 at /home/Ann Lee/work/bin/python3", "3.12 at .../python3"),
             ("cannot open '/scratch/ann/x.so': 5 tokens/s", "cannot open '.../x.so': 5 tokens/s"),
-            ("token=hf_abcdefgh\n a|b \u{1b}[0m", "token=*** a?b ?[0m"),
+            ("HF_TOKEN=hf_abcdefgh\n a|b \u{1b}[0m", "HF_TOKEN=[withheld] a?b ?[0m"),
         ] {
             assert_eq!(cell(text, &private), expected);
         }

@@ -16,6 +16,7 @@ use std::time::Duration;
 use std::{fs, mem, ptr};
 
 use super::Confinement;
+use crate::sandbox::Sandbox;
 use crate::sandbox::clock::Usage;
 use crate::sandbox::process::{Launch, MAX_WRITTEN};
 
@@ -138,7 +139,8 @@ impl Child {
     pub fn spawn(launch: &Launch, stdin: PipeReader, stdout: PipeWriter) -> io::Result<Self> {
         let arguments = [launch.program.as_os_str()].into_iter().chain(launch.arguments.iter().map(OsStr::new));
         let untrusted = launch.untrusted.as_ref();
-        let stdio = [stdin.as_raw_fd(), stdout.as_raw_fd(), untrusted.map_or(2, |it| it.log.as_raw_fd())];
+        let log = untrusted.map_or_else(Sandbox::open_log, |it| Ok(it.log.try_clone()?.into()))?;
+        let stdio = [stdin.as_raw_fd(), stdout.as_raw_fd(), log.as_raw_fd()];
         let mut plan = Plan::new(arguments, &launch.environment, stdio)?;
         plan.limits = untrusted.map(|it| Limits::of_candidate(it.scratch.path(), it.memory)).transpose()?;
         plan.confinement = untrusted.and_then(|untrusted| untrusted.confinement.as_ref());
@@ -265,9 +267,10 @@ fn detach(plan: &Plan<'_>) -> Result<(), Failure> {
         }
         for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT] {
             // Ignoring a signal discards one that came before `setsid`. A candidate goes on ignoring these,
-            // because a job scheduler sends them to every process, and its death would be scored.
+            // because a job scheduler sends them to every process, and its death would be scored. The user's own
+            // code ignores a hang-up, as the trainer does.
             libc::signal(signal, libc::SIG_IGN);
-            if !plan.limits.as_ref().is_some_and(|limits| limits.ignores_signals) {
+            if !plan.limits.as_ref().map_or(signal == libc::SIGHUP, |limits| limits.ignores_signals) {
                 libc::signal(signal, libc::SIG_DFL);
             }
         }
