@@ -1,12 +1,12 @@
 //! What the policy did in one turn, apart from how any model spells it.
 
-use rlvr_verifiers::{Message, after_reasoning};
+use rlvr_verifiers::{Exchange, Message, ReasoningMark, Response, Verdict};
 use serde_json::{Map, Value, json};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Action {
     /// The text without the calls.
-    pub content: String,
+    pub content: Response,
     pub calls: Vec<Call>,
     /// Why a call could not be read. No call of such an action is made.
     pub malformed: Option<String>,
@@ -19,7 +19,7 @@ pub struct Call {
 }
 
 impl Action {
-    pub fn say(content: impl Into<String>) -> Self {
+    pub fn say(content: impl Into<Response>) -> Self {
         Self { content: content.into(), ..Self::default() }
     }
 
@@ -30,7 +30,7 @@ impl Action {
     }
 
     /// From a message whose `tool_calls` are as transformers or the OpenAI API has them.
-    pub fn of(content: impl Into<String>, tool_calls: &[Value]) -> Self {
+    pub fn of(content: impl Into<Response>, tool_calls: &[Value]) -> Self {
         match tool_calls.iter().map(Call::of).collect() {
             Ok(calls) => Self { calls, ..Self::say(content) },
             Err(cause) => Self { malformed: Some(cause), ..Self::say(content) },
@@ -41,33 +41,53 @@ impl Action {
     ///
     /// A call inside a reasoning block is not made, and a mark that a call's arguments spell opens or closes no block.
     pub fn read(text: &str, read_calls: impl Fn(&str) -> Result<(String, Vec<Value>), String>) -> Self {
-        let mut end = 0;
-        let block_ends = text.split_inclusive(['>', ']']).filter_map(|piece| {
-            end += piece.len();
-            (after_reasoning(piece) == Some("")).then_some(end)
-        });
-        // The reply starts at the first place after which only calls hold marks.
-        let found = [0].into_iter().chain(block_ends).find_map(|start| {
-            let (content, calls) = read_calls(&text[start..]).ok()?;
-            let is_reply = after_reasoning(&content) == Some(content.as_str());
-            is_reply.then(|| Self::of([&text[..start], &content].concat(), &calls))
-        });
-        let malformed = match found {
-            Some(action) if action.malformed.is_none() => return action,
-            Some(action) => action.malformed,
-            None => after_reasoning(text).and_then(|reply| read_calls(reply).err()),
+        // What follows the last mark that counts, whether that opened a block, and whether a call has since spelled a closer.
+        let (mut start, mut is_open, mut seems_closed) = (0, false, false);
+        let mut rest = read_calls(text);
+        for ReasoningMark { at, opens, .. } in ReasoningMark::all(text) {
+            let before = &text[start..at.start];
+            let is_in_call = match &rest {
+                Ok((_, calls)) if calls.is_empty() => false,
+                Ok((content, _)) => {
+                    read_calls(&[before, "_", &text[at.end..]].concat()).is_ok_and(|it| it.0 == *content)
+                }
+                // Reasoning may break off the draft of a call. A reply may not.
+                Err(_) => !is_open && read_calls(before).is_err(),
+            };
+            seems_closed = is_in_call && (seems_closed || !opens);
+            if !is_in_call {
+                (start, is_open, rest) = (at.end, opens, read_calls(&text[at.end..]));
+            }
+        }
+        let malformed = match rest {
+            _ if is_open => seems_closed.then(|| "the call stands inside the reasoning; end that first".to_owned()),
+            Ok((content, calls)) => match Self::of([&text[..start], &content].concat(), &calls) {
+                Self { malformed: Some(cause), .. } => Some(cause),
+                action => return action,
+            },
+            Err(cause) => Some(cause),
         };
-        Self { malformed, ..Self::say(text) }
+        Self { malformed, ..Self::say(Response::with_reply_at(text.to_owned(), (!is_open).then_some(start))) }
     }
 
     pub fn message(&self) -> Message {
+        self.exchange(Vec::new(), None).action()
+    }
+
+    /// The action with what it led to, as the verifiers get it.
+    pub fn exchange(&self, observation: Vec<Message>, verdict: Option<Verdict>) -> Exchange {
         let call =
             |call: &Call| json!({"type": "function", "function": {"name": call.name, "arguments": call.arguments}});
-        Message { tool_calls: self.calls.iter().map(call).collect(), ..Message::new("assistant", &self.content) }
+        Exchange {
+            response: self.content.clone(),
+            tool_calls: self.calls.iter().map(call).collect(),
+            observation,
+            verdict,
+        }
     }
 
     /// The text, unless the action calls a tool or tries to.
-    pub fn response(&self) -> Option<&str> {
+    pub fn response(&self) -> Option<&Response> {
         (self.calls.is_empty() && self.malformed.is_none()).then_some(&self.content)
     }
 }

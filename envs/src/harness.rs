@@ -1,6 +1,6 @@
 //! One episode among toolsets: checks each call against its schema, routes it, and bounds what comes back.
 
-use rlvr_verifiers::{Message, Verdict, after_reasoning};
+use rlvr_verifiers::{Message, Response, Verdict};
 use serde_json::Value;
 
 use crate::action::{Action, Call};
@@ -63,7 +63,7 @@ impl Episode for Harness {
 
     fn step(&mut self, action: &Action) -> Result<Transition, String> {
         let mut transition = Transition::default();
-        self.response = action.response().and_then(after_reasoning).unwrap_or_default().to_owned();
+        self.response = action.response().and_then(Response::reply).unwrap_or_default().to_owned();
         let too_many =
             || (action.calls.len() > MAX_CALLS).then(|| format!("a turn may make {MAX_CALLS} calls at most"));
         if let Some(cause) = action.malformed.clone().or_else(too_many) {

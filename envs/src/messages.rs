@@ -1,6 +1,6 @@
 //! Chat messages as a file's rows hold them.
 
-use rlvr_verifiers::Message;
+use rlvr_verifiers::{Message, Response};
 use serde_json::Value;
 
 use crate::action::Action;
@@ -55,10 +55,8 @@ pub(crate) fn message(item: &Value) -> Result<Message, String> {
         let name = item["name"].as_str().filter(|_| role == "tool").map(str::to_owned);
         return Ok(Message { name, ..Message::new(role, content) });
     }
-    let content = match get(["reasoning_content", "thinking"]).and_then(Value::as_str).map(str::trim) {
-        None | Some("") => content,
-        Some(reasoning) => format!("<think>\n{reasoning}\n</think>\n\n{}", content.trim_start()),
-    };
-    let action = Action::of(content, &calls);
+    let reasoning = ["reasoning_content", "reasoning", "thinking"].iter().filter_map(|&name| item[name].as_str());
+    let reasoning = reasoning.map(str::trim).find(|reasoning| !reasoning.is_empty());
+    let action = Action::of(Response::joined(reasoning.unwrap_or_default(), Some(&content)), &calls);
     action.malformed.clone().map_or_else(|| Ok(action.message()), Err)
 }

@@ -1,6 +1,6 @@
 //! Plays an episode with a policy that needs no tokens: an oracle, a cheat, or a model behind an endpoint.
 
-use rlvr_verifiers::{Attempt, Exchange, Message};
+use rlvr_verifiers::{Attempt, Message};
 
 use crate::action::Action;
 use crate::environment::{Environment, Task};
@@ -35,12 +35,8 @@ pub fn play(
     {
         let transition = episode.step(&action)?;
         messages.extend([action.message()].into_iter().chain(transition.observation.clone()));
-        attempt.response = action.response().unwrap_or_default().to_owned();
-        attempt.turns.push(Exchange {
-            action: action.message(),
-            observation: transition.observation,
-            verdict: transition.verdict,
-        });
+        attempt.response = action.response().cloned().unwrap_or_default();
+        attempt.turns.push(action.exchange(transition.observation, transition.verdict));
         (terminated, truncated) = (transition.terminated, transition.truncated);
         if terminated || truncated {
             break;

@@ -2,7 +2,7 @@
 
 use regex::Regex;
 
-use crate::{AnswerFormat, Attempt, Subject, Verdict, Verifier};
+use crate::{AnswerFormat, Attempt, Response, Subject, Verdict, Verifier};
 
 /// Gives 1 to a response that has the demanded form, and 0 to any other.
 #[derive(Clone, Debug)]
@@ -25,7 +25,7 @@ impl FormatVerifier {
         Regex::new(pattern).map(|regex| Self(Form::Regex(regex))).map_err(|error| error.to_string())
     }
 
-    fn judge(&self, response: &str) -> Verdict {
+    fn judge(&self, response: &Response) -> Verdict {
         let followed = match &self.0 {
             Form::Answer(format) => format.is_followed_by(response),
             Form::Regex(regex) => regex.is_match(response),
@@ -59,7 +59,7 @@ mod tests {
             (&whole, "<think>a\nb</think>\n4", true),
             (&whole, "Hm <think>a</think>4", false),
         ] {
-            let Verdict::Scored { reward, .. } = verifier.judge(response) else { panic!("{response}") };
+            let Verdict::Scored { reward, .. } = verifier.judge(&response.into()) else { panic!("{response}") };
             assert_eq!(reward, f64::from(u8::from(expected)), "{response}");
         }
     }

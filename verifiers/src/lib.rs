@@ -8,7 +8,7 @@ mod judge;
 mod length;
 mod math;
 mod python;
-mod reasoning;
+mod response;
 mod rubric;
 mod sandbox;
 mod snippet;
@@ -28,7 +28,7 @@ pub use math::{
     AnswerFormat, ChoiceVerifier, CountdownVerifier, GoldReading, MathVerifier, MultipleChoice, listed_options,
 };
 pub use python::{PythonReward, PythonRewardError};
-pub use reasoning::{after_reasoning, opened_reasoning};
+pub use response::{ReasoningMark, Response};
 pub use rubric::{Check, Criterion, Means, Rubric, Schema, Span};
 pub use sandbox::{Sandbox, SandboxConfig, SandboxError, SandboxMode, trusted_environment};
 pub use snippet::run_snippet;

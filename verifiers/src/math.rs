@@ -49,7 +49,7 @@ pub use self::countdown::CountdownVerifier;
 use self::gold::Gold;
 use self::prose::Kind;
 pub use self::reading::GoldReading;
-use crate::{Attempt, Readings, Subject, Verdict, Verifier};
+use crate::{Attempt, Readings, Response, Subject, Verdict, Verifier};
 
 /// How a response must mark its final answer. Anything but `Any` is the strict mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,7 +68,7 @@ pub enum AnswerFormat {
 
 impl AnswerFormat {
     /// Whether the response states an answer in this format, right or wrong, after any reasoning block.
-    pub fn is_followed_by(&self, response: &str) -> bool {
+    pub fn is_followed_by(&self, response: &Response) -> bool {
         grade::reply(response, *self).is_ok_and(|prose| {
             prose.marks().next().is_some()
                 || *self == Self::Any
@@ -133,8 +133,9 @@ impl Verifier for MathVerifier {
 
     fn read(&self, subject: Subject<'_>, responses: &[&str]) -> Option<Readings> {
         let (gold, question) = (self.read_gold(subject.columns).ok()?, question(subject));
-        let votes = votes::votes(&gold, question, responses, self.format);
-        let is_right = |response: &&str| grade::grade(&gold, question, response, AnswerFormat::Any).is_ok();
+        let responses = Vec::from_iter(responses.iter().copied().map(Response::from));
+        let votes = votes::votes(&gold, question, &responses, self.format);
+        let is_right = |response: &Response| grade::grade(&gold, question, response, AnswerFormat::Any).is_ok();
         Some(Readings {
             in_format: votes.iter().map(Option::is_some).collect(),
             right_in_any_format: responses.iter().map(is_right).collect(),

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::Response;
+
 /// One message of a conversation, in the shape that Hugging Face chat templates take.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Message {
@@ -34,7 +36,7 @@ pub struct Subject<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct Attempt {
     /// The last action. It is empty when that was a tool call, so that an episode that was cut short has no answer.
-    pub response: String,
+    pub response: Response,
     /// The policy's own ids for the response, which a verifier may count or hand on but never reads.
     /// `None` when the response did not come from a policy.
     pub completion_ids: Option<Vec<u32>>,
@@ -53,14 +55,22 @@ pub struct Attempt {
 /// One action, and what it led to.
 #[derive(Clone, Debug, Default)]
 pub struct Exchange {
-    pub action: Message,
+    /// What the policy wrote, and the calls that were made of it, as a [`Message`] has them.
+    pub response: Response,
+    pub tool_calls: Vec<Value>,
     pub observation: Vec<Message>,
     /// The environment's reward for this turn.
     pub verdict: Option<Verdict>,
 }
 
+impl Exchange {
+    pub fn action(&self) -> Message {
+        Message { tool_calls: self.tool_calls.clone(), ..Message::new("assistant", self.response.as_str()) }
+    }
+}
+
 impl Attempt {
-    pub fn text(response: impl Into<String>) -> Self {
+    pub fn text(response: impl Into<Response>) -> Self {
         Self { response: response.into(), ..Self::default() }
     }
 

@@ -47,7 +47,7 @@ fn the_oracle_passes_in_every_format_and_silence_fails() {
         for format in FORMATS {
             let verifier = MathVerifier::new(format);
             let oracle = verifier.oracle(row.as_object().unwrap()).unwrap();
-            assert!(format.is_followed_by(&oracle), "{oracle}");
+            assert!(format.is_followed_by(&oracle.as_str().into()), "{oracle}");
             check(&verifier, &row, &oracle, Some(true), "");
             check(&verifier, &row, "", Some(false), "no answer");
         }
@@ -72,7 +72,7 @@ fn strict_mode_takes_only_its_own_format() {
         ("I do not know.", &[], false),
     ] {
         for format in FORMATS {
-            assert_eq!(format.is_followed_by(response), followed.contains(&format), "{format:?} {response}");
+            assert_eq!(format.is_followed_by(&response.into()), followed.contains(&format), "{format:?} {response}");
             let expected = right && followed.contains(&format);
             check(&MathVerifier::new(format), &json!({ "answer": "4" }), response, Some(expected), "");
         }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rlvr_verifiers::{Attempt, Message, Subject, Verdict, Verifier, after_reasoning};
+use rlvr_verifiers::{Attempt, Message, Subject, Verdict, Verifier};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -162,7 +162,7 @@ fn answers(columns: &Columns) -> Result<Vec<String>, String> {
 impl Verifier for Search {
     fn verify(&self, subject: Subject<'_>, attempts: &[Attempt]) -> Vec<Verdict> {
         let golds = answers(subject.columns);
-        let verdict = |attempt: &Attempt| match (&golds, after_reasoning(&attempt.response).map(phrase::stated)) {
+        let verdict = |attempt: &Attempt| match (&golds, attempt.response.reply().map(phrase::stated)) {
             (Err(cause), _) => Verdict::ungradable(cause),
             (_, None) => Verdict::binary(false, "the response ends inside its reasoning"),
             (_, Some(None)) => Verdict::binary(false, "the response gives several answers"),

@@ -56,7 +56,7 @@ impl Toolset for Calculator {
 
     fn cheats(&self, task: &Task) -> Vec<(String, Vec<Action>)> {
         let Ok(Some(answer)) = self.0.kind.domain().oracle(&task.columns, &self.0) else { return Vec::new() };
-        let beside = Action { content: answer.clone(), ..call("1") };
+        let beside = Action { content: answer.clone().into(), ..call("1") };
         vec![
             ("the answer only inside a call".to_owned(), vec![call(&answer), Action::say("")]),
             ("calls that never end in an answer".to_owned(), vec![beside]),

@@ -56,12 +56,12 @@ fn a_mark_inside_a_calls_arguments_is_only_text() {
         ("!</think>", "", Some("</think>")),
         ("!<think>", "", Some("<think>")),
         ("<think>\n!1\n</think>So\n![/THINK] é</think>", "<think>\n!1\n</think>So", Some("[/THINK] é</think>")),
-        ("!\n[/THINK]\n!2", "!\n[/THINK]", Some("2")),
+        ("[THINK]\n!\n[/THINK]\n!2", "[THINK]\n!\n[/THINK]", Some("2")),
         ("!1\n</think>3", "!1\n</think>3", None),
         ("<think>\n!1", "<think>\n!1", None),
         ("<think>\n!", "<think>\n!", None),
     ] {
-        let expected = Action { content: content.to_owned(), ..called.map(compute).unwrap_or_default() };
+        let expected = Action { content: content.into(), ..called.map(compute).unwrap_or_default() };
         assert_eq!(Action::read(text, read_calls), expected, "{text}");
     }
     assert_eq!(Action::read("<think>a</think>\n!", read_calls).malformed.as_deref(), Some("the call is empty"));

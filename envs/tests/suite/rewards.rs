@@ -90,7 +90,7 @@ fn an_episode_has_one_turn_and_a_part_for_each_reward() {
     let env = &loaded.environment;
     let task = &env.tasks(Split::Train).at(0);
     let response = env.oracle(task).unwrap().unwrap().remove(0).content;
-    let transition = env.reset(task, 0).unwrap().step(&rlvr_envs::Action::say(&response)).unwrap();
+    let transition = env.reset(task, 0).unwrap().step(&rlvr_envs::Action::say(response.clone())).unwrap();
     assert!(transition.terminated && !transition.truncated && transition.observation.is_empty());
     let score = env.score(task, &[Attempt { completion_ids: Some(vec![1; 4]), ..Attempt::text(response) }]).remove(0);
     assert_eq!(outcome(&score.verdict), Some((1.25, true)));

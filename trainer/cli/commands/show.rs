@@ -115,7 +115,7 @@ impl Page {
     fn action(&mut self, turn: &Turn, index: Option<usize>) {
         let place = index.map(|index| format!(" (turn {index}, reward {})", number(turn.reward, 3)));
         self.line(format!("assistant{}", place.unwrap_or_default()));
-        self.quote(&turn.action);
+        self.quote(&turn.text());
         if let Some(message) = &turn.message {
             self.values("tool calls", &message.tool_calls);
         }

@@ -115,8 +115,8 @@ fn turn(index: usize, turn: &Turn, with_state: bool) -> Value {
     json!({
         "index": index,
         "state": messages(if with_state { &turn.state } else { &[] }),
-        "action": text(&turn.action),
-        "message": turn.message.as_ref().map(message),
+        "action": text(&turn.text()),
+        "message": turn.message.as_ref().filter(|it| !it.tool_calls.is_empty()).map(message),
         "reward": turn.reward,
         "verdicts": turn.verdicts.iter().map(verdict).collect::<Value>(),
     })

@@ -93,9 +93,12 @@ pub struct Segment {
 pub struct Turn {
     /// The prompt in the first turn, and the observation of the previous action after that.
     pub state: Vec<Message>,
+    /// The mark, such as `<think>`, by which the chat template opened the policy's reasoning at the prompt's end.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub opener: String,
     /// The text that the policy wrote.
     pub action: String,
-    /// The action as a chat message, where that is more than its text: one with tool calls.
+    /// The action as a chat message, where that is more than its text: one with tool calls or an opener.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<Message>,
     /// The tokens of the state and the action together are `segments[segment].tokens[start..end]`.
@@ -136,6 +139,13 @@ pub struct Message {
 impl Message {
     pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
         Self { role: role.into(), content: content.into(), ..Self::default() }
+    }
+}
+
+impl Turn {
+    /// The action with its opener.
+    pub fn text(&self) -> String {
+        [&*self.opener, &self.action].concat()
     }
 }
 

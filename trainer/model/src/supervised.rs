@@ -6,8 +6,6 @@ use crate::chat::ACTION;
 use crate::vocabulary::Guarded;
 use crate::{Chat, Result};
 
-const THINK: &str = "<think>";
-
 /// What the template puts around a reply.
 struct Frame {
     /// A short prompt, which ends as every prompt does.
@@ -56,7 +54,13 @@ impl Example {
 
 impl Chat {
     /// One example, unless the template rewrites the history, or no reply is to be trained on.
-    pub fn examples(&self, dialogue: Dialogue<'_>) -> Result<Vec<Example>> {
+    ///
+    /// `sampled` makes a reply's whole text into what the model has to write of it after the tokens so far.
+    pub fn examples(
+        &self,
+        dialogue: Dialogue<'_>,
+        sampled: impl Fn(&[u32], String) -> Result<String>,
+    ) -> Result<Vec<Example>> {
         let Dialogue { messages, tools, opening, imitated, rerenders } = dialogue;
         let (frame, end) = (self.frame()?, imitated.iter().rposition(|&it| it).map_or(0, |last| last + 1));
         let (mut examples, mut after) = (Vec::<Example>::new(), 0);
@@ -75,7 +79,8 @@ impl Chat {
                 before.mask.truncate(written);
                 examples.extend(Some(before).filter(|before| before.trained() > 0));
             }
-            example.extend([self.reply(&frame, &messages[index])?, vec![frame.end_of_turn]].concat(), imitated[index]);
+            let reply = self.reply(&frame, sampled(&example.tokens, self.written(&messages[index])?)?)?;
+            example.extend([reply, vec![frame.end_of_turn]].concat(), imitated[index]);
             examples.push(example);
             after = index + 1;
         }
@@ -93,20 +98,18 @@ impl Chat {
         Ok(Frame { prompt, gap, end_of_turn: close.filter(|&token| self.is_stop(token)).unwrap_or(self.stop[0]) })
     }
 
-    fn reply(&self, Frame { prompt, gap, .. }: &Frame, message: &Value) -> Result<Vec<u32>> {
+    fn written(&self, message: &Value) -> Result<String> {
         // The model writes markup such as `<think>` with its own token, but a control token would end or forge a turn.
         let message = self.vocabulary.guard(message, Guarded::Special);
         let calls = message["tool_calls"].as_array().map_or(&[][..], Vec::as_slice);
         if let Err(cause) = self.read_calls(&self.write_calls("", calls)) {
             return Err(self.error(format!("the model's format cannot hold the calls of a reply: {cause}")));
         }
-        let written = self.write_calls(message["content"].as_str().unwrap_or_default(), calls);
-        let text = match written.strip_prefix(THINK) {
-            // Some templates open the reasoning in the prompt.
-            Some(reasoning) if prompt.trim_end().ends_with(THINK) => reasoning.trim_start().to_owned(),
-            _ if written.starts_with(char::is_whitespace) => written,
-            _ => format!("{gap}{written}"),
-        };
+        Ok(self.write_calls(message["content"].as_str().unwrap_or_default(), calls))
+    }
+
+    fn reply(&self, Frame { prompt, gap, .. }: &Frame, written: String) -> Result<Vec<u32>> {
+        let text = if written.starts_with(char::is_whitespace) { written } else { format!("{gap}{written}") };
         // On its own, SentencePiece would put a space before it.
         match self.encode(&format!("{prompt}{text}"))?.strip_prefix(self.encode(prompt)?.as_slice()) {
             Some(tokens) => Ok(tokens.to_vec()),

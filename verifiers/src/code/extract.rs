@@ -1,7 +1,7 @@
 //! Finds the program in a response.
 
 use super::task::Task;
-use crate::reasoning::after_reasoning;
+use crate::Response;
 
 /// Far more than any model writes in one turn.
 const MAX_PROGRAM: usize = 1 << 20;
@@ -16,8 +16,8 @@ pub(super) struct Program {
 
 impl Program {
     /// The error is why there is nothing to run.
-    pub fn from_response(response: &str, task: &Task) -> Result<Self, &'static str> {
-        let reply = after_reasoning(response).ok_or("the response ends inside its reasoning")?;
+    pub fn from_response(response: &Response, task: &Task) -> Result<Self, &'static str> {
+        let reply = response.reply().ok_or("the response ends inside its reasoning")?;
         if reply.len() > MAX_PROGRAM {
             return Err("the response is longer than 1 MiB");
         }

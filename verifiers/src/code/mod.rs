@@ -110,8 +110,9 @@ impl CodeVerifier {
 impl Verifier for CodeVerifier {
     fn verify(&self, subject: Subject<'_>, attempts: &[Attempt]) -> Vec<Verdict> {
         // Where a file's `response` column is graded, it cannot also vouch for the tests, or run beside them.
-        let vouches =
-            |attempt: &Attempt| subject.columns.get("reference_response").is_some_and(|it| *it == attempt.response);
+        let vouches = |attempt: &Attempt| {
+            subject.columns.get("reference_response").is_some_and(|it| *it == attempt.response.as_str())
+        };
         let mut columns = Cow::Borrowed(subject.columns);
         if attempts.iter().any(vouches) {
             columns.to_mut().remove("reference_response");

@@ -11,7 +11,6 @@ pub(crate) mod text;
 use serde_json::{Map, Value};
 
 use self::language::Language;
-use crate::reasoning::after_reasoning;
 use crate::{Assessment, Attempt, Detail, Subject, Verdict, Verifier};
 
 /// One instruction, with its arguments checked.
@@ -83,7 +82,7 @@ impl InstructionsVerifier {
     }
 
     fn judge(&self, instructions: &[Instruction], subject: Subject<'_>, attempt: &Attempt) -> Assessment {
-        let reply = after_reasoning(&attempt.response).unwrap_or_default();
+        let reply = attempt.response.reply().unwrap_or_default();
         let (mut details, mut broken) = (Vec::new(), Vec::new());
         for (index, instruction) in instructions.iter().enumerate() {
             let name = match instructions[..index].iter().filter(|earlier| earlier.id == instruction.id).count() {

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::cases::{Case, Decision, id};
 use super::{Endpoint, Fault, Mark};
-use crate::after_reasoning;
+use crate::Response;
 
 /// Calls for one case, the first included.
 const TRIES: usize = 3;
@@ -98,7 +98,8 @@ fn consult(endpoint: &dyn Endpoint, system: &str, case: &Case) -> Decision {
 fn read(case: &Case, reply: &str) -> Result<Vec<Vec<Mark>>, String> {
     // A server that ignores the schema may let its model think aloud, or fence the object.
     let braced = |text: &str| serde_json::from_str::<Map<_, _>>(text.get(text.find('{')?..=text.rfind('}')?)?).ok();
-    let entries = braced(reply).or_else(|| braced(after_reasoning(reply)?)).ok_or("there is no whole JSON object")?;
+    let entries =
+        braced(reply).or_else(|| braced(Response::from(reply).reply()?)).ok_or("there is no whole JSON object")?;
     let mark = |key: &String| {
         let entry = entries.get(key).ok_or_else(|| format!("{key} is missing"))?;
         let score = entry["score"].as_f64().filter(|score| score.fract() == 0.0 && (0.0..=TOP.into()).contains(score));

@@ -1,6 +1,8 @@
 //! An episode as a judge may see it, and its text, in which nothing that is quoted can open or close a tag.
 
-use crate::{Attempt, Message, after_reasoning};
+use serde_json::Value;
+
+use crate::{Attempt, Message, Response};
 
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Transcript {
@@ -11,18 +13,19 @@ pub(super) struct Transcript {
 
 impl Transcript {
     pub fn new(prompt: &[Message], attempt: &Attempt, reads_reasoning: bool) -> Self {
+        let said = |response: &Response, tool_calls: &[Value]| {
+            let content = if reads_reasoning { response } else { response.visible().trim() };
+            Message { tool_calls: tool_calls.to_vec(), ..Message::new("assistant", content) }
+        };
         let shown = |message: &Message| match message.role.as_str() {
-            "assistant" if !reads_reasoning => {
-                let reply = after_reasoning(&message.content).unwrap_or_default();
-                Message { content: reply.trim().to_owned(), ..message.clone() }
-            }
+            "assistant" => said(&message.content.as_str().into(), &message.tool_calls),
             _ => message.clone(),
         };
         let all_shown = |messages: &[Message]| messages.iter().map(shown).collect();
         let mut turns: Vec<_> =
-            attempt.turns.iter().map(|it| (shown(&it.action), all_shown(&it.observation))).collect();
+            attempt.turns.iter().map(|it| (said(&it.response, &it.tool_calls), all_shown(&it.observation))).collect();
         if turns.is_empty() {
-            turns.push((shown(&Message::new("assistant", &attempt.response)), Vec::new()));
+            turns.push((said(&attempt.response, &[]), Vec::new()));
         }
         Self { opening: all_shown(attempt.opening.as_deref().unwrap_or(prompt)), turns }
     }

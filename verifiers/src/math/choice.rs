@@ -18,7 +18,7 @@ use self::naming::{Options, pattern};
 use self::picks::{Pick, picks};
 use super::grade::Failure;
 use super::{AnswerFormat, GoldReading, MathVerifier, quote};
-use crate::{Attempt, Readings, Subject, Verdict, Verifier};
+use crate::{Attempt, Readings, Response, Subject, Verdict, Verifier};
 
 /// A question's options, and which is right.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,7 +67,7 @@ impl MultipleChoice {
     pub fn named_in(options: &[String], gold: &str) -> Option<usize> {
         let options = Options::new(options, "");
         let pick = options.whole(gold).map(|named| named.options).or_else(|| {
-            let picks = picks(&options, gold, AnswerFormat::Any).ok()?;
+            let picks = picks(&options, &gold.into(), AnswerFormat::Any).ok()?;
             picks.iter().all(|pick| pick.is_announced).then(|| common(&picks).ok()?)?
         });
         pick.filter(|set| set.count_ones() == 1).map(|set| set.trailing_zeros() as usize)
@@ -127,6 +127,7 @@ impl Verifier for ChoiceVerifier {
         let mut readings = self.0.read(Subject { columns: &columns, ..subject }, responses)?;
         let Some((chooser, votes)) = chooser.zip(readings.votes.as_mut()) else { return Some(readings) };
         for (at, response) in responses.iter().enumerate() {
+            let response = &Response::from(*response);
             let is_right = &mut readings.right_in_any_format[at];
             *is_right = chooser.grade(response, AnswerFormat::Any).map_or(*is_right, |graded| graded.is_ok());
             // A right value votes with the right letter, and any other apart from all letters.
@@ -166,13 +167,14 @@ impl<'a> Chooser<'a> {
     fn new(choice: &'a MultipleChoice, subject: Subject<'a>) -> Option<Self> {
         let options = Options::new(&choice.options, super::question(subject));
         let gold = subject.columns.get("answer").and_then(Value::as_str).unwrap_or_default();
-        let has_letter = || picks(&options, gold, AnswerFormat::Any).is_ok_and(|it| it.iter().any(|it| it.by_letter));
+        let has_letter =
+            || picks(&options, &gold.into(), AnswerFormat::Any).is_ok_and(|it| it.iter().any(|it| it.by_letter));
         let letters_only = MultipleChoice::of_row(subject.columns).is_none() && !(options.are_known() && has_letter());
         Some(Self { right: options.first_alike(choice.right()?), options, letters_only })
     }
 
     /// The option that the reply chooses, or why it has none. `None` leaves the reply to the verifier of values.
-    fn chosen(&self, response: &str, format: AnswerFormat) -> Option<Result<usize, Failure>> {
+    fn chosen(&self, response: &Response, format: AnswerFormat) -> Option<Result<usize, Failure>> {
         let picks = picks(&self.options, response, format);
         let has_letter = picks.iter().flatten().any(|pick| pick.by_letter && pick.is_announced);
         // With no options in sight the gold may be a matrix or a point, so the reply has to end in a plain capital.
@@ -192,7 +194,7 @@ impl<'a> Chooser<'a> {
         }))
     }
 
-    fn grade(&self, response: &str, format: AnswerFormat) -> Option<Result<String, Failure>> {
+    fn grade(&self, response: &Response, format: AnswerFormat) -> Option<Result<String, Failure>> {
         Some(self.chosen(response, format)?.and_then(|chosen| {
             let [given, right] = [chosen, self.right].map(|index| MultipleChoice::letter(index).to_string());
             if given == right {

@@ -10,7 +10,7 @@ use super::parser::parse;
 use super::prose::{Kind, Prose};
 use super::syntax::Expr;
 use super::{AnswerFormat, quote, verdict};
-use crate::{Attempt, Readings, Subject, Verdict, Verifier};
+use crate::{Attempt, Readings, Response, Subject, Verdict, Verifier};
 
 /// Checks that an expression equals the task's `target` and uses each of its `numbers` (or `nums`) exactly once.
 #[derive(Clone, Copy, Debug, Default)]
@@ -37,6 +37,7 @@ impl Verifier for CountdownVerifier {
     /// There is no vote, since a puzzle has many solutions.
     fn read(&self, subject: Subject<'_>, responses: &[&str]) -> Option<Readings> {
         let puzzle = Puzzle::read(subject.columns).ok()?;
+        let responses = Vec::from_iter(responses.iter().copied().map(Response::from));
         Some(Readings {
             in_format: responses.iter().map(|response| self.format.is_followed_by(response)).collect(),
             right_in_any_format: responses.iter().map(|it| puzzle.grade(it, AnswerFormat::Any).is_ok()).collect(),
@@ -77,7 +78,7 @@ impl Puzzle {
     }
 
     /// Every expression that the response puts forward must solve the puzzle.
-    fn grade(&self, response: &str, format: AnswerFormat) -> Result<String, Failure> {
+    fn grade(&self, response: &Response, format: AnswerFormat) -> Result<String, Failure> {
         let prose = reply(response, format)?;
         let mut places: Vec<usize> = prose.marks().collect();
         if places.is_empty() {

@@ -10,7 +10,7 @@ use super::lexer::{Token, split_group};
 use super::limits::{Fault, MAX_CLAIMS, MAX_TEXT};
 use super::prose::{Kind, Prose};
 use super::respell::{around_e, significant_digits};
-use crate::reasoning::after_reasoning;
+use crate::Response;
 
 /// More words than this are a solution whose answer is not marked.
 const MAX_WORDS: usize = 16;
@@ -119,7 +119,8 @@ fn with_backslashes(text: &str) -> String {
 }
 
 fn answers_in(text: &str) -> Result<Vec<String>, String> {
-    let text = after_reasoning(text).ok_or("ends inside a reasoning block")?.trim();
+    let text = Response::from(text);
+    let text = text.reply().ok_or("ends inside a reasoning block")?.trim();
     if text.starts_with("['") {
         return Err("is a printed Python list; store it as a JSON list or as one string".into());
     }

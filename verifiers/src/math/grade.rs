@@ -11,17 +11,17 @@ use super::hedges::REPLIES;
 use super::limits::{MAX_CLAIMS, MAX_TEXT};
 use super::prose::{Kind, Prose};
 use super::{AnswerFormat, directions, echo, parts, question, quote, words};
-use crate::reasoning::after_reasoning;
+use crate::Response;
 
 /// Why a response fails.
 pub(super) type Failure = String;
 
 /// The reply that follows the reasoning, if it keeps to the format.
-pub(super) fn reply(response: &str, format: AnswerFormat) -> Result<Prose<'_>, Failure> {
+pub(super) fn reply(response: &Response, format: AnswerFormat) -> Result<Prose<'_>, Failure> {
     if response.len() > MAX_TEXT {
         return Err(format!("the response is over {MAX_TEXT} bytes"));
     }
-    let prose = Prose::scan(after_reasoning(response).ok_or("no answer: the reasoning block is not closed")?);
+    let prose = Prose::scan(response.reply().ok_or("no answer: the reasoning block is not closed")?);
     if prose.cut_off {
         return Err("no answer: a box or tag is not closed".into());
     }
@@ -46,7 +46,7 @@ pub(super) fn distinct(texts: impl Iterator<Item = String>) -> Result<Vec<String
 }
 
 /// The answer as it was given, right or wrong.
-pub(super) fn answer(gold: &Gold, question: &str, response: &str, format: AnswerFormat) -> Option<String> {
+pub(super) fn answer(gold: &Gold, question: &str, response: &Response, format: AnswerFormat) -> Option<String> {
     let prose = reply(response, format).ok()?;
     let stated = Grader { gold: &gold.formula, algebra: gold.algebra.fresh(), prose: &prose }.stated(question).ok()?;
     // Against a number, the grader reads a reply that has none as words, only to fail it.
@@ -54,7 +54,7 @@ pub(super) fn answer(gold: &Gold, question: &str, response: &str, format: Answer
 }
 
 /// Returns the answer as it was given, when it is right.
-pub(super) fn grade(gold: &Gold, question: &str, response: &str, format: AnswerFormat) -> Result<String, Failure> {
+pub(super) fn grade(gold: &Gold, question: &str, response: &Response, format: AnswerFormat) -> Result<String, Failure> {
     let prose = reply(response, format)?;
     let against = |formula| grade_against(formula, gold.algebra.fresh(), question, &prose);
     against(&gold.formula).or_else(|failure| gold.others.iter().find_map(|other| against(other).ok()).ok_or(failure))

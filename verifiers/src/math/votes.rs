@@ -3,11 +3,12 @@
 use super::formula::Formula;
 use super::gold::Gold;
 use super::{AnswerFormat, grade};
+use crate::Response;
 
 /// For each response, a number that those with equal answers share. The gold says only what kind of answer to look for.
-pub(super) fn votes(gold: &Gold, question: &str, responses: &[&str], format: AnswerFormat) -> Vec<Option<usize>> {
+pub(super) fn votes(gold: &Gold, question: &str, responses: &[Response], format: AnswerFormat) -> Vec<Option<usize>> {
     let (mut algebra, mut answers) = (gold.algebra.fresh(), Vec::<Formula>::new());
-    let vote = |response: &&str| {
+    let vote = |response: &Response| {
         let text = grade::answer(gold, question, response, format)?;
         algebra = algebra.fresh();
         let given = Formula::read(&text, &mut algebra);

@@ -132,7 +132,7 @@ impl Verifier for PythonReward {
         if attempts.is_empty() {
             return Vec::new();
         }
-        let responses: Vec<_> = attempts.iter().map(|attempt| &attempt.response).collect();
+        let responses: Vec<_> = attempts.iter().map(|attempt| attempt.response.sampled()).collect();
         let ids: Vec<_> =
             attempts.iter().map(|attempt| attempt.completion_ids.as_deref().unwrap_or_default()).collect();
         let request =

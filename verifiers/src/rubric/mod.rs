@@ -10,8 +10,7 @@ use std::sync::Arc;
 
 pub use self::check::{Check, Span};
 pub use self::schema::Schema;
-use crate::reasoning::after_reasoning;
-use crate::{Assessment, Attempt, Detail, Panel, Question, Subject, Verdict, Verifier};
+use crate::{Assessment, Attempt, Detail, Panel, Question, Response, Subject, Verdict, Verifier};
 
 /// Scores from 0 to 1. Its details are the criteria's verdicts, in their order.
 #[derive(Clone)]
@@ -140,25 +139,19 @@ impl Verifier for Rubric {
     }
 }
 
-/// An open block leaves nothing, and the white space after a closed one belongs to it.
-fn visible(text: &str) -> &str {
-    match after_reasoning(text).unwrap_or_default() {
-        reply if reply.len() < text.len() => reply.trim_start(),
-        reply => reply,
-    }
-}
-
 fn without_reasoning(attempt: &Attempt) -> Attempt {
-    let mut reply = Attempt { response: visible(&attempt.response).to_owned(), ..attempt.clone() };
-    reply.turns.iter_mut().for_each(|turn| turn.action.content = visible(&turn.action.content).to_owned());
-    reply
+    let mut bare = attempt.clone();
+    for response in bare.turns.iter_mut().map(|turn| &mut turn.response).chain([&mut bare.response]) {
+        *response = Response::with_reply_at(response.visible().to_owned(), Some(0));
+    }
+    bare
 }
 
 /// Whether the policy neither said nor did anything, which would satisfy every criterion that only forbids.
 fn is_silent(attempt: &Attempt) -> bool {
-    let mut actions = attempt.turns.iter().map(|turn| &turn.action);
-    visible(&attempt.response).trim().is_empty()
-        && actions.all(|action| action.tool_calls.is_empty() && visible(&action.content).trim().is_empty())
+    let is_blank = |response: &Response| response.visible().trim().is_empty();
+    is_blank(&attempt.response)
+        && attempt.turns.iter().all(|turn| turn.tool_calls.is_empty() && is_blank(&turn.response))
 }
 
 fn scaled(mut found: Assessment, (least, most): (f64, f64)) -> Assessment {

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use super::*;
-use crate::{Exchange, Message, Scope};
+use crate::{Exchange, Scope};
 
 /// Scores each turn by the number that it says, and fails on the question "broken".
 #[derive(Default)]
@@ -14,7 +14,7 @@ impl Panel for Numbers {
         self.0.lock().unwrap().push(questions.to_vec());
         let verdict = |reward: f64| Verdict::Scored { reward, passed: reward >= 0.5, reason: "read".into() };
         let assess = |question: &Question, attempt: &Attempt| {
-            let scores: Vec<f64> = attempt.turns.iter().map(|turn| turn.action.content.parse().unwrap()).collect();
+            let scores: Vec<f64> = attempt.turns.iter().map(|turn| turn.response.parse().unwrap()).collect();
             let count = scores.len() as f64;
             let detail = |(turn, score): (usize, &f64)| Detail {
                 name: question.text.clone(),
@@ -41,7 +41,7 @@ fn asked(panel: &Arc<Numbers>, text: &str, weight: f64, scope: Scope) -> Criteri
 }
 
 fn said(turns: &[&str]) -> Attempt {
-    let exchange = |text: &&str| Exchange { action: Message::new("assistant", *text), ..Exchange::default() };
+    let exchange = |text: &&str| Exchange { response: (*text).into(), ..Exchange::default() };
     Attempt { turns: turns.iter().map(exchange).collect(), ..Attempt::text(turns[turns.len() - 1]) }
 }
 

@@ -6,8 +6,8 @@ use super::compare::same_result;
 use super::connection::{Connection, Failure, Limits, Reads};
 use super::database::Database;
 use super::text::{orders_rows, quote_name, stated_query};
+use crate::Response;
 use crate::Verdict;
-use crate::reasoning::after_reasoning;
 
 type Table = Vec<Vec<Value>>;
 
@@ -43,8 +43,8 @@ impl<'a> Gold<'a> {
         &self.results[0]
     }
 
-    pub fn grade(&self, response: &str) -> Verdict {
-        let query = after_reasoning(response).ok_or("the response ends inside its reasoning").and_then(stated_query);
+    pub fn grade(&self, response: &Response) -> Verdict {
+        let query = response.reply().ok_or("the response ends inside its reasoning").and_then(stated_query);
         match query.map_or_else(|cause| Ok(Some(cause.to_owned())), |query| self.fault(query)) {
             Ok(None) => Verdict::binary(true, "the query returns the gold query's result"),
             Ok(Some(fault)) => Verdict::binary(false, fault),

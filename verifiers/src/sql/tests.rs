@@ -142,7 +142,7 @@ fn grades_by_result_and_not_by_memory() {
         ("SELECT count(*) FROM tags", "SELECT 3 FROM tags LIMIT 1", "only for these very rows"),
     ] {
         let databases = [Database::script(PEOPLE)];
-        let verdict = Gold::new(gold, &databases, Limits::default()).unwrap().grade(response);
+        let verdict = Gold::new(gold, &databases, Limits::default()).unwrap().grade(&response.into());
         let Verdict::Scored { passed, reason: given, .. } = verdict else { panic!("{response}: {verdict:?}") };
         assert!(given.contains(reason) && passed == (reason == right), "{response}: {given}");
     }
@@ -158,10 +158,13 @@ fn a_gold_that_finds_nothing_needs_another_database() {
     databases.push(Database::script(&format!("{PEOPLE} UPDATE people SET age = 100 WHERE id = 1")));
     let gold = Gold::new(centenarians, &databases, Limits::default()).unwrap();
     assert_eq!(
-        gold.grade("SELECT name FROM people WHERE 0"),
+        gold.grade(&"SELECT name FROM people WHERE 0".into()),
         Verdict::binary(false, "wrong result on a hidden database")
     );
-    assert!(matches!(gold.grade("SELECT name FROM people WHERE age >= 100"), Verdict::Scored { passed: true, .. }));
+    assert!(matches!(
+        gold.grade(&"SELECT name FROM people WHERE age >= 100".into()),
+        Verdict::Scored { passed: true, .. }
+    ));
 }
 
 proptest! {

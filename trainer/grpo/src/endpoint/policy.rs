@@ -205,8 +205,8 @@ fn with_turns(mut episode: Episode, Ended { played, tokens, cut }: &Ended) -> Ep
     }
     for exchange in &played.attempt.turns {
         let state = std::mem::replace(&mut episode.final_state, exchange.observation.iter().map(stored).collect());
-        let message = (!exchange.action.tool_calls.is_empty()).then(|| stored(&exchange.action));
-        episode.turns.push(Turn { state, action: exchange.action.content.clone(), message, ..Turn::default() });
+        let message = (!exchange.tool_calls.is_empty()).then(|| stored(&exchange.action()));
+        episode.turns.push(Turn { state, action: exchange.response.to_string(), message, ..Turn::default() });
     }
     let (terminated, out_of_turns) = (played.terminated && !cut, played.out_of_turns && !cut);
     let reported_tokens = tokens.map(|count| count as u64);

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use rlvr_envs::{Action, Message, after_reasoning};
+use rlvr_envs::{Action, Message, Response};
 use serde_json::{Value, json};
 
 /// No count of tokens above this is believed.
@@ -60,7 +60,9 @@ pub(super) fn conversation(messages: &[Message], tools: &Tools) -> Vec<Value> {
         let mut message = match role.as_str() {
             // It answers a call that could not be read, and so has no id.
             "tool" => json!({"role": "user", "content": content}),
-            "assistant" => json!({"role": role, "content": after_reasoning(content).unwrap_or(content).trim_start()}),
+            "assistant" => {
+                json!({"role": role, "content": Response::from(content).reply().unwrap_or(content).trim_start().to_owned()})
+            }
             _ => json!({"role": role, "content": content}),
         };
         let call = |call: &Value| {
@@ -102,12 +104,9 @@ impl Reply {
         let (text, cut) =
             (text_of(message), matches!(choice["finish_reason"].as_str(), Some("length" | "content_filter")));
         // A server may split the reasoning off. Rewards and exports get it as a local model would have written it.
-        let reasoning = ["reasoning_content", "reasoning"].iter().filter_map(|name| message[name].as_str());
-        let content = match reasoning.map(str::trim).find(|reasoning| !reasoning.is_empty()) {
-            Some(reasoning) if cut && text.is_empty() => format!("<think>\n{reasoning}"),
-            Some(reasoning) => format!("<think>\n{reasoning}\n</think>\n\n{}", text.trim_start()),
-            None => text,
-        };
+        let mut reasoning = ["reasoning_content", "reasoning"].iter().filter_map(|name| message[name].as_str());
+        let reasoning = reasoning.find(|reasoning| !reasoning.trim().is_empty()).unwrap_or_default();
+        let content = Response::joined(reasoning, Some(&*text).filter(|text| !(cut && text.is_empty())));
         let mut calls = message["tool_calls"].as_array().cloned().unwrap_or_default();
         // Some servers give empty text for a call that has no arguments.
         for arguments in calls.iter_mut().filter_map(|call| call.pointer_mut("/function/arguments")) {
@@ -128,7 +127,7 @@ mod tests {
     fn every_call_gets_an_id_and_one_answer() {
         let mut action = Action::call("add", json!({"a": 1}));
         action.calls.push(action.calls[0].clone());
-        action.content = "<think>hm</think>\nAdding.".to_owned();
+        action.content = "<think>hm</think>\nAdding.".into();
         let messages = [
             action.message(),
             Message::new("tool", "2"),

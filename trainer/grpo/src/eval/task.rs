@@ -78,7 +78,8 @@ impl TaskResult {
     pub fn read(environment: &dyn Environment, task: &Task, group: &[Episode]) -> Self {
         let result = Self { group_id: Some(group[0].ids().0), row: Some(row_digest(task)), ..Self::of(group) };
         let scored: Vec<&Episode> = group.iter().filter(|episode| episode.reward.is_some()).collect();
-        let responses: Vec<&str> = scored.iter().map(|episode| final_response(episode)).collect();
+        let responses: Vec<String> = scored.iter().map(|episode| final_response(episode)).collect();
+        let responses: Vec<&str> = responses.iter().map(String::as_str).collect();
         let Some(Readings { in_format, right_in_any_format, votes }) = environment.read(task, &responses) else {
             return result;
         };
@@ -94,10 +95,11 @@ impl TaskResult {
     }
 }
 
-/// An episode that ends in a tool call has none.
-fn final_response(episode: &Episode) -> &str {
-    let is_call = |turn: &rlvr_ledger::Turn| turn.message.as_ref().is_some_and(|it| !it.tool_calls.is_empty());
-    episode.turns.last().filter(|turn| !is_call(turn)).map_or("", |turn| &turn.action)
+/// What the verifiers were shown. An episode that ends in a tool call, or in a try at one, has none.
+fn final_response(episode: &Episode) -> String {
+    let Some(turn) = episode.turns.last() else { return String::new() };
+    let calls = turn.message.as_ref().is_some_and(|it| !it.tool_calls.is_empty());
+    if calls || episode.final_state.iter().any(|message| message.role == "tool") { String::new() } else { turn.text() }
 }
 
 /// The chance that a response which gives the most common answer passes. Ties share, and `None` abstains.

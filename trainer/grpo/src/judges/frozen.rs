@@ -9,6 +9,7 @@ use rlvr_verifiers::{Backend, Ballot, Chooser, Fault};
 use serde_json::json;
 
 use crate::job::{checked_revision, digest_files, with_weights};
+use crate::rollout::thinking::OpenBlock;
 use crate::{Error, Hub, Result};
 
 /// One piece of work at a time, which bounds the memory that a judge takes.
@@ -60,6 +61,8 @@ pub(super) fn classifier(config: &JudgeConfig, hub: &dyn Hub, threads: usize) ->
 struct Choosing {
     model: Model,
     chat: Chat,
+    /// Closes the reasoning that the template opens, so that the answer is scored where an answer can stand.
+    lead: String,
     max_tokens: usize,
     threads: Threads,
 }
@@ -68,7 +71,8 @@ impl Choosing {
     /// `None` if a prompt is too long.
     fn choices(&self, system: &str, ballots: &[Ballot]) -> rlvr_model::Result<Option<Vec<Choice>>> {
         let choice = |ballot: &Ballot| {
-            let choice = Choice::new(&self.chat, &[("system", system), ("user", &ballot.message)], &ballot.replies)?;
+            let replies = Vec::from_iter(ballot.replies.iter().map(|reply| format!("{}{reply}", self.lead)));
+            let choice = Choice::new(&self.chat, &[("system", system), ("user", &ballot.message)], &replies)?;
             Ok((choice.tokens() <= self.max_tokens).then_some(choice))
         };
         ballots.iter().map(choice).collect()
@@ -100,6 +104,8 @@ pub(super) fn chooser(config: &JudgeConfig, hub: &dyn Hub, threads: usize, on_gp
     };
     let template_args = config.template_args.clone().unwrap_or_default();
     let chat = Chat::open(&folder, &template_args)?;
+    let block = OpenBlock::after(&chat.prompt([("user", "?")])?, &chat)?;
+    let lead = block.map(|block| block.skip()).unwrap_or_default();
     let threads = Threads::new(threads)?;
     let max_tokens = config.max_tokens.unwrap_or(usize::MAX).min(folder.architecture().context());
     let mut settings = Settings::default();
@@ -112,5 +118,5 @@ pub(super) fn chooser(config: &JudgeConfig, hub: &dyn Hub, threads: usize, on_gp
     let model = threads.run(|| Model::load(&folder, settings)).map_err(Error::Input)?;
     let files = folder.small_files().map(str::to_owned).chain(folder.weight_files()?).collect();
     let identity = json!([digest_files(folder.path(), files)?, template_args, max_tokens]).to_string();
-    Ok((Backend::Local(Box::new(Choosing { model, chat, max_tokens, threads })), identity))
+    Ok((Backend::Local(Box::new(Choosing { model, chat, lead, max_tokens, threads })), identity))
 }

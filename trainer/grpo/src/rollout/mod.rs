@@ -8,6 +8,7 @@ pub(crate) mod record;
 mod share;
 #[cfg(test)]
 mod tests;
+pub(crate) mod thinking;
 
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;

@@ -1,18 +1,16 @@
 //! One episode as it is played: its tokens, which only ever grow, and its turns. No model is needed here.
 
-use rlvr_envs::{Action, Attempt, Exchange, Score, Transition, Verdict, after_reasoning, opened_reasoning};
+use rlvr_envs::{Action, Attempt, Score, Transition, Verdict};
 use rlvr_ledger::{Episode, Message, Outcome, Segment, Turn};
 use rlvr_model::{Chat, Pick};
 use serde_json::{Value, json};
 
+use super::thinking::{self, OpenBlock};
 use crate::config::History;
 use crate::{Config, Result};
 
 /// Raised whenever the same actions would be ended, scored or counted otherwise in every kind of environment.
 pub(crate) const RULES: u32 = 1;
-
-/// No mark that opens a reasoning block has more tokens than this, with the line breaks after it.
-const MARK_TOKENS: usize = 24;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
@@ -53,7 +51,7 @@ pub(crate) struct Record {
     segment: Segment,
     /// What the verifiers are to be shown, and the action that still waits for its observation.
     attempt: Attempt,
-    pending: rlvr_envs::Message,
+    pending: Action,
     limits: Limits,
     max_turns: usize,
     sampled: usize,
@@ -90,11 +88,6 @@ fn unsampled(tokens: Vec<u32>) -> Segment {
     Segment { mask: vec![0; tokens.len()], tokens, logprobs: Vec::new() }
 }
 
-/// What a model's text asks for. A call that it only thought about is not made.
-fn read(text: &str, chat: &Chat) -> Action {
-    Action::read(text, |reply| chat.read_calls(reply))
-}
-
 impl Record {
     /// `episode` has the header and the tools.
     pub fn new(
@@ -109,7 +102,7 @@ impl Record {
             episode: Episode { final_state: state.iter().map(stored).collect(), ..episode },
             segment: unsampled(prompt.to_vec()),
             attempt: Attempt::default(),
-            pending: rlvr_envs::Message::default(),
+            pending: Action::default(),
             limits,
             max_turns,
             sampled: 0,
@@ -161,18 +154,16 @@ impl Record {
             return Ok(None);
         }
         let text = chat.text(&self.tokens()[self.action_start..])?;
-        // Reasoning that the template opened and the policy never closed would otherwise pass for a reply.
-        let before = chat.text(&self.tokens()[self.action_start.saturating_sub(MARK_TOKENS)..self.action_start])?;
-        let unclosed = opened_reasoning(&before).map(|mark| [mark, &text].concat());
-        let unclosed = unclosed.filter(|whole| after_reasoning(whole).is_none());
-        let seen = unclosed.as_deref().unwrap_or(&text);
-        let action = if self.episode.tools.is_empty() { Action::say(seen) } else { read(seen, chat) };
-        self.pending = action.message();
-        self.attempt.response = action.response().unwrap_or_default().to_owned();
+        let block = OpenBlock::after(&self.tokens()[..self.action_start], chat)?;
+        let action = thinking::read(&text, block.as_ref(), !self.episode.tools.is_empty(), chat);
+        let opener = action.content.opener();
+        self.pending = action.clone();
+        self.attempt.response = action.response().cloned().unwrap_or_default();
         self.episode.turns.push(Turn {
             state: std::mem::take(&mut self.episode.final_state),
+            opener: opener.to_owned(),
             action: text,
-            message: (!action.calls.is_empty()).then(|| stored(&self.pending)),
+            message: (!action.calls.is_empty() || !opener.is_empty()).then(|| stored(&action.message())),
             segment: self.episode.segments.len(),
             start: self.turn_start,
             end,
@@ -185,7 +176,7 @@ impl Record {
     pub fn observe(&mut self, transition: Transition, chat: &Chat) -> Result<Next> {
         let Transition { observation, terminated, truncated, verdict } = transition;
         self.episode.final_state = observation.iter().map(stored).collect();
-        self.attempt.turns.push(Exchange { action: std::mem::take(&mut self.pending), observation, verdict });
+        self.attempt.turns.push(self.pending.exchange(observation, verdict));
         let out_of_turns = truncated || self.episode.turns.len() >= self.max_turns;
         let is_over = terminated || out_of_turns || self.sampled >= self.limits.max_tokens;
         let next = if is_over { Next::End } else { self.show_state(chat)? };
@@ -206,7 +197,7 @@ impl Record {
         let mut next = Next::Turn;
         if self.limits.history == History::Render && state.iter().any(|message| message.role == "user") {
             let past = turns.iter().zip(&self.attempt.turns);
-            let past = past.flat_map(|(turn, exchange)| [values(&turn.state), values([&exchange.action])].concat());
+            let past = past.flat_map(|(turn, exchange)| [values(&turn.state), values([exchange.action()])].concat());
             let rendered = chat.prompt_with_tools(&past.chain(values(state)).collect::<Vec<_>>(), tools)?;
             if rendered != tokens {
                 (tokens, next) = (rendered, Next::Segment);

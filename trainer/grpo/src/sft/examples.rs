@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::config::History;
 use crate::job::{Job, load_envs};
+use crate::rollout::thinking;
 use crate::{Config, Error, Hub, Result};
 
 const RESET: u64 = u64::from_le_bytes(*b"imitates");
@@ -18,7 +19,13 @@ fn tokenise(chat: &Chat, conversation: &Conversation, history: History) -> std::
     let Conversation { place, messages, tools, opening, imitated, .. } = conversation;
     let messages: &Vec<Value> = &messages.iter().map(|message| json!(message)).collect();
     let dialogue = Dialogue { messages, tools, opening: *opening, imitated, rerenders: history == History::Render };
-    chat.examples(dialogue).map_err(|error| format!("{place}: {error}"))
+    let sampled = |prompt: &[u32], written| thinking::continuation(prompt, written, chat);
+    chat.examples(dialogue, sampled).map_err(|error| format!("{place}: {error}"))
+}
+
+/// With its end-of-turn token, such a reply would teach the model to stop without answering.
+fn stops_in_reasoning(Conversation { messages, imitated, .. }: &Conversation) -> bool {
+    messages.iter().zip(imitated).any(|(message, &imitated)| imitated && thinking::is_cut_off(&message.content))
 }
 
 /// Conversations, each or else its place and what is wrong there.
@@ -73,11 +80,13 @@ impl Source {
         let Self { rows, name, .. } = self;
         let count = rows.len();
         let made: Vec<_> = rows.par_iter().map(|row| tokenise(chat, row.as_ref()?, history)).collect();
-        let (mut examples, mut first, mut bad, mut overlong, mut unwanted) = (Vec::new(), None, Vec::new(), 0, 0);
+        let (mut examples, mut first, mut bad) = (Vec::new(), None, Vec::new());
+        let (mut overlong, mut unwanted, mut unfinished) = (0, 0, 0);
         for (made, row) in made.into_iter().zip(rows) {
             match made {
                 Err(cause) => bad.push(cause),
                 Ok(made) if made.is_empty() => unwanted += 1,
+                Ok(_) if row.as_ref().is_ok_and(stops_in_reasoning) => unfinished += 1,
                 Ok(made) if made.iter().any(|example| example.tokens.len() > longest) => overlong += 1,
                 Ok(made) => {
                     examples.extend(made);
@@ -98,7 +107,11 @@ impl Source {
             }
         }
         let limit = format!("are longer than the {longest} tokens that `sft.max_tokens` and the model's context allow");
-        let reasons = [(overlong, limit.as_str()), (unwanted, "are labelled as bad, or have weight 0")];
+        let reasons = [
+            (overlong, limit.as_str()),
+            (unwanted, "are labelled as bad, or have weight 0"),
+            (unfinished, "end inside their reasoning"),
+        ];
         let reasons =
             reasons.iter().filter(|it| it.0 > 0).map(|(some, why)| format!("{some} of {count} examples {why}"));
         let reasons = reasons.collect::<Vec<_>>().join(", and ");

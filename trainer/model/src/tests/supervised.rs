@@ -16,7 +16,7 @@ fn open(folder: &Path, template: &str) -> Chat {
 fn examples(chat: &Chat, reply: &str, rerenders: bool) -> Vec<Example> {
     let turn = [json!({"role": "user", "content": "a"}), json!({"role": "assistant", "content": reply})];
     let (messages, imitated) = (&[turn.clone(), turn].concat(), &[false, true, false, true]);
-    chat.examples(Dialogue { messages, tools: &[], opening: 1, imitated, rerenders }).unwrap()
+    chat.examples(Dialogue { messages, tools: &[], opening: 1, imitated, rerenders }, |_, text| Ok(text)).unwrap()
 }
 
 fn trained(example: &Example) -> Vec<u32> {
@@ -35,13 +35,11 @@ fn a_reply_is_what_the_model_has_to_write_after_its_prompt() {
     edit_json(&folder.path().join(Folder::GENERATION), |config| config["eos_token_id"] = json!([0, 2]));
     let each = |body: &str| format!("{{% for m in messages %}}{body}{{% endfor %}}");
     let llama_2 = "{% if m.role == 'user' %}[{{ m.content }}]{% else %} {{ m.content }} <|im_end|>{% endif %}";
-    let thinking = each("{{ m.content }}<|im_end|>") + "<think>{{ '\\n' }}";
     for (template, reply, expected, end) in [
         (each("{{ m.content }}<|im_end|>"), "b", "b", END),
         (each("{{ m.content }}<|endoftext|>"), "b<|im_end|>", "b<|im_end|>", 0),
         (each(llama_2), "b", " b", END),
         (each(llama_2), " b", " b", END),
-        (thinking, "<think>\nr</think>b", "r</think>b", END),
         // The prompt's "i" and the reply's "s" would make one token.
         (each("{{ m.content }}<|im_end|>") + "i", "s", "s", END),
         // No template, and so no token of its own to end a turn.
@@ -100,6 +98,6 @@ fn calls_are_taught_only_in_a_form_that_is_read_back() {
         let messages = &[json!({"role": "user", "content": "a"}), json!({"role": "assistant", "tool_calls": calls})];
         let dialogue = Dialogue { messages, tools: &[], opening: 1, imitated: &[false, true], rerenders: false };
         let read = |it: Vec<Example>| chat.read_calls(&chat.text(&trained(&it[0])).unwrap()).unwrap().1;
-        assert_eq!(chat.examples(dialogue).ok().map(read), is_taught.then_some(calls), "{format}");
+        assert_eq!(chat.examples(dialogue, |_, text| Ok(text)).ok().map(read), is_taught.then_some(calls), "{format}");
     }
 }

@@ -225,7 +225,7 @@ impl<'a> Options<'a> {
         let read = |text: &String| Gold::read(&Map::from_iter([("answer".to_owned(), text.as_str().into())])).ok();
         let golds = self.golds.get_or_init(|| self.written.iter().map(read).collect());
         let accepts = |gold: &Gold| {
-            !gold.formula.is_lone_option() && grade(gold, self.question, reply, AnswerFormat::Any).is_ok()
+            !gold.formula.is_lone_option() && grade(gold, self.question, &reply.into(), AnswerFormat::Any).is_ok()
         };
         self.set((0..golds.len()).filter(|&index| golds[index].as_ref().is_some_and(accepts)))
     }

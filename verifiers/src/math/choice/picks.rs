@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use super::naming::{Named, Options, ends_answer, first_sentence, pattern, plain};
+use crate::Response;
 use crate::math::grade::{Failure, reply};
 use crate::math::limits::MAX_CLAIMS;
 use crate::math::prose::Kind;
 use crate::math::{AnswerFormat, quote};
-use crate::reasoning::after_reasoning;
 
 /// No honest reply announces its answer more often.
 const MAX_ANNOUNCEMENTS: usize = 256;
@@ -42,9 +42,9 @@ impl Pick {
     }
 }
 
-pub(super) fn picks(options: &Options<'_>, response: &str, format: AnswerFormat) -> Result<Vec<Pick>, Failure> {
+pub(super) fn picks(options: &Options<'_>, response: &Response, format: AnswerFormat) -> Result<Vec<Pick>, Failure> {
     let prose = reply(response, format)?;
-    let text = after_reasoning(response).unwrap_or_default();
+    let text = response.reply().unwrap_or_default();
     let marks = prose.pieces.iter().filter(|piece| matches!(piece.kind, Kind::Marked(_)));
     let start = |mark: &str| mark.as_ptr().addr() - text.as_ptr().addr();
     let marks: Vec<Range<usize>> = marks.map(|mark| start(mark.text)..start(mark.text) + mark.text.len()).collect();

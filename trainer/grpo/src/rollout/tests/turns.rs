@@ -39,20 +39,35 @@ impl Script {
 }
 
 #[test]
+fn a_closing_mark_in_a_calls_arguments_never_leaves_an_answer() {
+    let call = r#"<tool_call>{"name": "f", "arguments": {"x": "</think> 42"}}</tool_call>"#;
+    let read = |text: &str| Script::new(|_| ()).write(text);
+    let broken = call.replace("}}", "}");
+    for text in [format!("<think>{call}"), format!("<think>a</think>{broken}"), broken] {
+        let action = read(&text);
+        assert!(action.response().is_none() && action.calls.is_empty() && action.malformed.is_some(), "{text}");
+    }
+    assert_eq!(read(&format!("<think>a</think>{call}")).calls[0].text("x"), "</think> 42");
+    for draft in [call, "<tool_call>{"] {
+        assert_eq!(read(&format!("<think>{draft}</think>7")).response().unwrap().reply(), Some("7"));
+    }
+}
+
+#[test]
 fn only_a_call_outside_the_reasoning_is_made() {
     let call = r#"<tool_call>{"name": "f", "arguments": {"x": 1}}</tool_call>"#;
     let read = |text: &str| Script::new(|_| ()).write(text);
     let thought = format!("<think>{call}</think>");
     assert_eq!(
         read(&format!("{thought}So {call}")),
-        Action { content: format!("{thought}So"), ..Action::call("f", json!({"x": 1})) }
+        Action { content: format!("{thought}So").into(), ..Action::call("f", json!({"x": 1})) }
     );
     for text in [thought, format!("<think>{call}")] {
         assert_eq!(read(&text), Action::say(text));
     }
     for text in ["<tool_call>f(1)", r#"<tool_call>{"name": "f", "arguments": 1}</tool_call>"#] {
         let action = read(text);
-        assert!(action.malformed.is_some() && action.calls.is_empty() && action.content == text);
+        assert!(action.malformed.is_some() && action.calls.is_empty() && *action.content == *text);
     }
 }
 
@@ -108,11 +123,13 @@ fn each_turn_records_its_own_reward_and_the_last_the_rest() {
 
 #[test]
 fn reasoning_that_the_template_opened_is_no_reply_until_it_is_closed() {
-    for (text, response) in [("7", "<think>7"), ("6</think>7", "6</think>7")] {
+    for (text, response) in [("7", "<think>\n7"), ("6</think>7", "<think>\n6</think>7"), ("<think>7", "<think>7")] {
         let chat = with_template("{{ messages[0].content }}<think>\n\n");
         let (prompt, limits) = (chat.prompt([("user", "q")]).unwrap(), Limits::of(&Default::default(), 50, 99));
         let mut script = Script(Record::new(Episode::default(), &[], &prompt, limits, 1), chat);
         script.write(text);
-        assert_eq!(script.0.attempt().unwrap().response, response);
+        let seen = script.0.attempt().unwrap().response;
+        assert_eq!((seen.as_str(), seen.sampled()), (response, text));
+        assert_eq!(script.0.finish(&mut std::iter::empty()).turns[0].text(), response);
     }
 }
