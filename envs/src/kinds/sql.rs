@@ -70,7 +70,7 @@ impl Domain for Sql {
     }
 
     fn version(&self) -> &'static str {
-        "sql/1"
+        "sql/2"
     }
 
     fn fields(&self) -> &'static [Field] {
@@ -186,7 +186,8 @@ impl Toolset for World {
     }
 
     fn open(&self, task: &Task, _: u64) -> Result<Box<dyn Session>, String> {
-        Ok(Box::new(Explorer { connection: self.connect(&task.columns)?, max_rows: self.options.max_rows }))
+        let gold = gold_query(&task.columns).unwrap_or("SELECT * FROM sqlite_schema").to_owned();
+        Ok(Box::new(Explorer { connection: self.connect(&task.columns)?, gold, max_rows: self.options.max_rows }))
     }
 
     fn oracle(&self, task: &Task) -> Result<Option<Vec<Action>>, String> {
@@ -222,6 +223,7 @@ impl Toolset for World {
 
 struct Explorer {
     connection: Connection,
+    gold: String,
     max_rows: usize,
 }
 
@@ -229,8 +231,10 @@ impl Session for Explorer {
     fn call(&mut self, call: &Call) -> Result<Reply, String> {
         match self.connection.run(call.text("sql"), &Map::new(), self.max_rows) {
             Ok(rows) => Ok(Reply::text(show(&rows))),
-            Err(Failure::Statement(cause)) => Ok(Reply::text(format!("Error: {cause}"))),
-            Err(Failure::Database(cause)) => Err(format!("the database is unusable: {cause}")),
+            Err(Failure::Database(cause)) if matches!(self.connection.all(&self.gold), Err(Failure::Database(_))) => {
+                Err(format!("the database is unusable: {cause}"))
+            }
+            Err(cause) => Ok(Reply::text(format!("Error: {cause}"))),
         }
     }
 }

@@ -8,8 +8,10 @@ mod folder;
 mod yaml;
 
 use std::path::Path;
+use std::sync::LazyLock;
 use std::time::Duration;
 
+use regex::Regex;
 use rlvr_verifiers::{Message, TerminalTask, Verdict, Workspace};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -98,7 +100,8 @@ impl Domain for Terminal {
         // Here and not in `check_gold`, because an episode needs the files whatever its rewards are.
         TerminalTask::read(columns)?;
         let field = if QUESTION.find(&row.columns, table).is_some() { QUESTION } else { INSTRUCTION };
-        columns::conversation(field.require(&row.columns, table)?)
+        let question = field.require(&row.columns, table)?;
+        columns::conversation(&question.as_str().map_or_else(|| question.clone(), |text| without_canary(text).into()))
     }
 
     fn world(&self, table: &Table, context: &Context<'_>) -> Result<Option<Box<dyn Toolset>>, Error> {
@@ -110,6 +113,14 @@ impl Domain for Terminal {
     fn turns(&self) -> usize {
         16
     }
+}
+
+/// Harbor leaves out the comments at the start of an instruction that mark it as benchmark data.
+fn without_canary(instruction: &str) -> &str {
+    static CANARY: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i)\A(\s*(<!--.*canary.*-->|#.*canary.*)[ \t\r]*\n)+(\s*\n)?").expect("the pattern is valid")
+    });
+    &instruction[CANARY.find(instruction).map_or(0, |found| found.end())..]
 }
 
 /// An episode of one command.

@@ -1,6 +1,8 @@
 //! The `terminal` environment and the `python` tool, through the harness.
 #![cfg(target_os = "linux")]
 
+mod rewards;
+
 use std::sync::LazyLock;
 
 use rlvr_envs::{Action, Context, Loaded, Played, SandboxConfig, Severity, Split, Verdict, audit, play, solve};

@@ -71,6 +71,7 @@ impl Scratch {
 
     /// Removes everything in the folder.
     pub fn clear(&self) -> io::Result<()> {
+        self.flatten()?;
         for entry in fs::read_dir(self.path())? {
             let path = entry?.path();
             fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path))?;

@@ -1,14 +1,14 @@
 //! A connection on which a statement is bounded, touches no other file, and gives the same rows whenever it runs.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
+use std::{fmt, fs};
 
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::limits::Limit;
 use rusqlite::types::{Value as Sql, ValueRef};
-use rusqlite::{ErrorCode, Statement};
+use rusqlite::{ErrorCode, Statement, StatementStatus};
 use serde_json::{Map, Value};
 
 use super::text::{Guard, quote_name, stop_clock};
@@ -16,8 +16,15 @@ use super::text::{Guard, quote_name, stop_clock};
 const MAX_SQL_BYTES: usize = 16 << 10;
 const MAX_VALUE_BYTES: usize = 256 << 10;
 const MAX_RESULT_BYTES: usize = 32 << 20;
+/// All the values that a statement holds at once.
+const MAX_HELD_BYTES: usize = 256 << 20;
+/// What SQLite allots to each value that a statement may hold, and so to each column of each of its subqueries.
+const REGISTER_BYTES: usize = 56;
+/// What a statement may write to temporary files, for each step of its limit.
+const SPILL_PER_STEP: u64 = 50;
 /// Steps of SQLite's virtual machine between two looks at the limits.
 const TICK: u16 = 100;
+const LOOK: Duration = Duration::from_millis(10);
 
 /// Pragmas that only describe tables. Full-text tables ask for `data_version` themselves.
 const PRAGMAS: [&str; 3] = ["table_info", "foreign_key_list", "data_version"];
@@ -43,12 +50,25 @@ impl Default for Limits {
 impl Limits {
     pub(super) fn start(self, db: &mut rusqlite::Connection) -> rusqlite::Result<()> {
         let (started, mut steps) = (Instant::now(), 0);
+        // Most statements end before the first look at what they wrote.
+        let (mut next_look, mut first_written) = (LOOK, None);
         let is_spent = move || {
             steps += u64::from(TICK);
-            steps > self.steps || started.elapsed() > self.timeout
+            let (elapsed, mut spilled) = (started.elapsed(), 0);
+            if elapsed > next_look {
+                let now = written();
+                (next_look, spilled) = (elapsed + LOOK, now.saturating_sub(*first_written.get_or_insert(now)));
+            }
+            steps > self.steps || elapsed > self.timeout || spilled > self.steps.saturating_mul(SPILL_PER_STEP)
         };
         db.progress_handler(TICK.into(), Some(is_spent))
     }
+}
+
+/// The bytes that this thread has written, which SQLite does not count for a sort. Only Linux says.
+fn written() -> u64 {
+    let counts = fs::read_to_string("/proc/thread-self/io").unwrap_or_default();
+    counts.lines().find_map(|line| line.strip_prefix("wchar: ")?.parse().ok()).unwrap_or(0)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -56,7 +76,7 @@ pub enum Failure {
     /// The statement is wrong, refused or too costly.
     #[error("{0}")]
     Statement(String),
-    /// No statement would have worked.
+    /// The database or the disk gave way. Only another statement can show whether this one caused that.
     #[error("{0}")]
     Database(String),
 }
@@ -119,7 +139,7 @@ pub struct Connection {
 impl Connection {
     pub(super) fn confine(mut db: rusqlite::Connection, limits: Limits, writable: bool) -> rusqlite::Result<Self> {
         db.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
-        limit_values(&db, 1)?;
+        limit_values(&db, MAX_VALUE_BYTES)?;
         db.set_limit(Limit::SQLITE_LIMIT_LIKE_PATTERN_LENGTH, 1000)?;
         db.set_limit(Limit::SQLITE_LIMIT_VDBE_OP, 25_000)?;
         let read = Arc::new(Mutex::new(Reads::new()));
@@ -149,12 +169,14 @@ impl Connection {
     pub fn run(&mut self, sql: &str, values: &Map<String, Value>, max_rows: usize) -> Result<Rows, Failure> {
         self.limits.start(&mut self.db)?;
         self.read.lock().unwrap_or_else(PoisonError::into_inner).clear();
-        limit_values(&self.db, 1)?;
+        limit_values(&self.db, MAX_VALUE_BYTES)?;
         // Columns are named after the text of their expressions, so the names come from the statement as it was written.
         let columns: Vec<String> = self.prepare(sql, values)?.column_names().map(str::to_owned).collect();
         let mut statement = self.db.prepare(&stop_clock(sql, Guard::All))?;
         bind(&mut statement, values)?;
-        limit_values(&self.db, columns.len())?;
+        // SQLite builds a whole row before it shows any of it, and a subquery's row is never shown.
+        let registers = usize::try_from(statement.get_status(StatementStatus::MemUsed)).unwrap_or(0) / REGISTER_BYTES;
+        limit_values(&self.db, (MAX_RESULT_BYTES / columns.len().max(1)).min(MAX_HELD_BYTES / registers.max(1)))?;
         let (mut cursor, mut rows, mut bytes) = (statement.raw_query(), Vec::new(), 0);
         while let Some(row) = cursor.next()? {
             if rows.len() == max_rows {
@@ -214,10 +236,8 @@ impl Connection {
     }
 }
 
-/// SQLite builds a whole row before it shows any of it, so each of very many `columns` gets a share of a result's size.
-fn limit_values(db: &rusqlite::Connection, columns: usize) -> rusqlite::Result<()> {
-    let bytes = MAX_VALUE_BYTES.min(MAX_RESULT_BYTES / columns.max(1));
-    db.set_limit(Limit::SQLITE_LIMIT_LENGTH, bytes as i32).map(drop)
+fn limit_values(db: &rusqlite::Connection, bytes: usize) -> rusqlite::Result<()> {
+    db.set_limit(Limit::SQLITE_LIMIT_LENGTH, bytes.min(MAX_VALUE_BYTES) as i32).map(drop)
 }
 
 fn bind(statement: &mut Statement<'_>, values: &Map<String, Value>) -> Result<(), Failure> {

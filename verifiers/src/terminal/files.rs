@@ -14,14 +14,14 @@ use super::paths::Paths;
 /// By absolute path as the task names it, so a folder comes before what is in it.
 pub(super) type Files = BTreeMap<PathBuf, Entry>;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub(super) struct Entry {
     pub content: Content,
     pub mode: u32,
     pub modified: SystemTime,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub(super) enum Content {
     Bytes(Vec<u8>),
     Link(PathBuf),

@@ -29,3 +29,4 @@ def watched(loader: object, module: object) -> None:
 
 
 Loader.exec_module = watched
+os.environ.setdefault("PYTEST_PLUGINS", "rlvr_ctrf")

@@ -1,6 +1,7 @@
-"""Runs a folder's `test_*.py` files, with pytest where it is installed, and writes the reward.
+"""Runs `test_*.py` files of a folder, with pytest where it is installed, and writes the reward.
 
-The reward is 1 only once every test was seen to pass, so neither an early exit nor a skip earns it.
+The reward is 1 only once every test was seen to pass, so neither an early exit nor a skip earns it. The exit
+status says the same, because a program that a test started could write over the reward.
 """
 
 import ast
@@ -40,11 +41,11 @@ class Witness:
             self.open.discard(report.nodeid)
 
 
-def with_pytest(folder: str) -> bool:
+def with_pytest(folder: str, files: list[Path]) -> bool:
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     witness = Witness()
     options = ["-x", "-q", "-p", "no:cacheprovider", "-c", os.devnull, "--rootdir", folder, "--confcutdir", folder]
-    return importlib.import_module("pytest").main([*options, folder], [witness]) == 0 and not witness.open
+    return importlib.import_module("pytest").main([*options, *map(str, files)], [witness]) == 0 and not witness.open
 
 
 def cases(file: Path) -> Iterator[Any]:
@@ -69,16 +70,16 @@ def without_pytest(files: list[Path]) -> bool:
     return result.testsRun == count > 0 and result.wasSuccessful() and not result.skipped
 
 
-def main(folder: str) -> None:
+def main(folder: str, files: list[Path]) -> None:
     sys.path.append(folder)
     # Tests that import nothing of the episode's must never run its code, not even as some library's optional import.
     names = {name.split(".")[0] for name in imported(sorted(Path(folder).rglob("*.py")))}
     if not all(name in sys.modules or importlib.util.find_spec(name) for name in names):
         sys.path.append(os.getcwd())
-    files = sorted({*Path(folder).rglob("test_*.py"), *Path(folder).rglob("*_test.py")})
-    passed = with_pytest(folder) if importlib.util.find_spec("pytest") else without_pytest(files)
+    passed = with_pytest(folder, files) if importlib.util.find_spec("pytest") else without_pytest(files)
     (Path(folder).parent / "logs/verifier/reward.txt").write_text(str(int(passed)))
+    sys.exit(not passed)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1], [*map(Path, sys.argv[2:])])

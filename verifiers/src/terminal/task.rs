@@ -1,13 +1,14 @@
-//! Reads a task from a row, and decides how its tests are run.
+//! Reads a task from a row.
 
 use std::path::{Component, Path, PathBuf};
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use regex::{Captures, Regex};
+use regex::Regex;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::check::Check;
 use super::files::{Content, Entry, Files, complete};
 use crate::pattern;
 
@@ -20,7 +21,7 @@ const RESERVED: [&str; 13] =
     ["bin", "dev", "etc", "lib", "lib64", "logs", "proc", "run", "sbin", "sys", "tests", "usr", "var"];
 
 /// A task's `files`, `tests`, `solution` and `workdir`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct TerminalTask {
     pub(super) workdir: String,
     /// The folders that an episode may write in.
@@ -30,16 +31,6 @@ pub struct TerminalTask {
     pub(super) tests: Files,
     pub(super) check: Check,
     solution: Files,
-}
-
-#[derive(Clone, Debug)]
-pub(super) enum Check {
-    /// The source of tests that call the episode's Python from another process.
-    Calls(String),
-    /// The path of a script, and whether it writes its reward to a file.
-    Script { path: String, writes_reward: bool },
-    /// `test_*.py` files.
-    Python,
 }
 
 #[derive(Deserialize)]
@@ -74,7 +65,7 @@ impl TerminalTask {
                 return Err(format!("`files` has a file at {folder}, which must be a folder"));
             }
         }
-        Ok(Self { check: check(&tests)?, workdir, places, files, tests, solution })
+        Ok(Self { check: Check::of(&tests)?, workdir, places, files, tests, solution })
     }
 
     pub fn workdir(&self) -> &str {
@@ -109,18 +100,6 @@ impl TerminalTask {
         }
         Ok(Some(command + "/tmp/solution/solve.sh"))
     }
-
-    pub(super) fn needs_pytest(&self) -> bool {
-        static IN_PYTHON: LazyLock<Regex> =
-            LazyLock::new(|| pattern(r"(?m)^(import|from) pytest\b|^def test\w*\(\s*\w|^async def test"));
-        static IN_SCRIPT: LazyLock<Regex> =
-            LazyLock::new(|| pattern(r"(?m)^([^#\n]*(-m|[;&|(]|\b(if|then|exec|run)))?[ \t]*pytest(\s|$)"));
-        self.tests().any(|(path, text)| match &self.check {
-            Check::Calls(_) => false,
-            Check::Script { path: script, .. } => path == Path::new(script) && IN_SCRIPT.is_match(text),
-            Check::Python => is_python_test(path) && IN_PYTHON.is_match(text),
-        })
-    }
 }
 
 /// One word of a shell command.
@@ -128,12 +107,7 @@ pub(super) fn quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
-pub(super) fn is_python_test(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.strip_suffix(".py").is_some_and(|stem| stem.starts_with("test_") || stem.ends_with("_test"))
-}
-
-fn texts(files: &Files) -> impl Iterator<Item = (&Path, &str)> {
+pub(super) fn texts(files: &Files) -> impl Iterator<Item = (&Path, &str)> {
     files.iter().filter_map(|(path, entry)| Some((path.as_path(), entry.text()?)))
 }
 
@@ -226,54 +200,4 @@ fn entry(value: &Value) -> Result<Entry, String> {
         _ => return Err(FORMS.to_owned()),
     };
     Ok(Entry::new(content, executable.unwrap_or_default()))
-}
-
-fn check(tests: &Files) -> Result<Check, String> {
-    static INSTALLS: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"(?m)^\s*(sudo )?(apt|apt-get|curl|wget|uv|uvx|(python3? -m )?pip3? install)\s|^[^#\n]*setup-uv")
-    });
-    let text = |path: &str| tests.get(Path::new(path)).and_then(Entry::text);
-    if let Some(source) = text("/tests/calls.py") {
-        let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        return Calls::split(&source, |_| false).map(|_| Check::Calls(source));
-    }
-    let has_python = tests.keys().any(|path| is_python_test(path));
-    match ["/tests/test.sh", "/tests/run-tests.sh"].into_iter().find_map(|path| Some((path, text(path)?))) {
-        // Terminal-Bench's scripts fetch pytest and then run it, and there is no network.
-        Some((_, script)) if has_python && INSTALLS.is_match(script) => Ok(Check::Python),
-        Some((path, script)) => {
-            Ok(Check::Script { path: path.to_owned(), writes_reward: script.contains("/logs/verifier") })
-        }
-        None if has_python => Ok(Check::Python),
-        None => Err("the task has no tests; give it `test.sh`, `test_*.py` or `calls.py` in `tests`".to_owned()),
-    }
-}
-
-/// A `calls.py`, in the parts that go to each process.
-pub(super) struct Calls {
-    /// Of the episode's modules.
-    pub imports: String,
-    /// The first name in them.
-    pub entry: String,
-    pub tests: String,
-}
-
-impl Calls {
-    /// An import from a library stays with the tests, or the episode's code could supply its own `isclose`.
-    pub fn split(source: &str, is_library: impl Fn(&str) -> bool) -> Result<Self, String> {
-        static IMPORT: LazyLock<Regex> = LazyLock::new(|| {
-            pattern(r"(?m)^from +(\w+)[\w.]* +import +(?:\(\s*(?:\w+ as )?(\w+)[^)]*\)|(?:\w+ as )?(\w+).*)")
-        });
-        let (mut imports, mut entry) = (String::new(), None);
-        let tests = IMPORT.replace_all(source, |found: &Captures<'_>| {
-            if is_library(&found[1]) {
-                return found[0].to_owned();
-            }
-            imports.extend([&found[0], "\n"]);
-            entry = entry.take().or(found.get(2).or(found.get(3)).map(|name| name.as_str().to_owned()));
-            String::new()
-        });
-        let entry = entry.ok_or("`calls.py` imports nothing to test; begin it with `from MODULE import FUNCTION`")?;
-        Ok(Self { imports, entry, tests: tests.into_owned() })
-    }
 }

@@ -8,10 +8,12 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
+use super::Terminal;
 use super::files::{self, Content, Entry, Files};
 use super::paths::Paths;
 use super::task::{TerminalTask, quoted};
-use crate::sandbox::{Ending, Scratch, Shell, check_room, disk_excess, no_scratch};
+use crate::Sandbox;
+use crate::sandbox::{Ending, Scratch, check_room, disk_excess, no_scratch};
 use crate::steady::steady;
 
 /// Linux takes 128 KiB in one argument.
@@ -41,9 +43,8 @@ const VARIABLES: [(&str, &str); 14] = [
 /// Dropping it removes the copy.
 #[derive(Debug)]
 pub struct Workspace {
-    pub(super) shell: Arc<Shell>,
-    pub(super) task: TerminalTask,
-    pub(super) test_timeout: Duration,
+    pub(super) terminal: Terminal,
+    pub(super) task: Arc<TerminalTask>,
     pub(super) paths: Paths,
     scratch: Scratch,
     made: SystemTime,
@@ -52,18 +53,21 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    pub(super) fn new(shell: Arc<Shell>, task: TerminalTask, test_timeout: Duration) -> Result<Self, String> {
+    pub(super) fn new(terminal: Terminal, task: Arc<TerminalTask>) -> Result<Self, String> {
         let scratch = Scratch::nested()?;
         let paths = Paths::new(&scratch.path().canonicalize().map_err(no_scratch)?, &task.places);
-        let workspace =
-            Self { shell, task, test_timeout, paths, scratch, made: SystemTime::now(), calls: 0, excess: None };
+        let workspace = Self { terminal, task, paths, scratch, made: SystemTime::now(), calls: 0, excess: None };
         workspace.lay_out(inward(&workspace.task.files, &workspace.paths))?;
         Ok(workspace)
     }
 
+    pub(super) fn sandbox(&self) -> &Sandbox {
+        &self.terminal.shell.sandbox
+    }
+
     /// Replaces all that is in the root by `files`, and the programs that stand for the sandbox's interpreter.
     pub(super) fn lay_out(&self, mut files: Files) -> Result<(), String> {
-        let python = quoted(&self.shell.sandbox.interpreter.executable.display().to_string());
+        let python = quoted(&self.sandbox().interpreter.executable.display().to_string());
         for (name, arguments) in [("python", ""), ("python3", ""), ("pytest", " -m pytest")] {
             files.insert(
                 Path::new("/bin").join(name),
@@ -81,7 +85,14 @@ impl Workspace {
         if command.len() > MAX_COMMAND || command.contains('\0') {
             return Ok(format!("Error: a command may have {MAX_COMMAND} bytes at most, and no NUL"));
         }
-        let (mut output, ending) = self.run(&command, &self.paths, &[], self.shell.sandbox.timeout)?;
+        let time = self.sandbox().timeout;
+        let Ok((mut output, ending)) = self.run(&command, &self.paths, &[], time) else {
+            self.scratch.clear().map_err(no_scratch)?;
+            let fresh = self.terminal.open(self.task.clone())?;
+            fresh.run("true", &fresh.paths, &[], time)?;
+            self.excess = Some("left a folder in which no command can run".to_owned());
+            return self.settle(String::new());
+        };
         let note = match ending {
             Ending::Status(0) if output.is_empty() => "[no output]".to_owned(),
             Ending::Status(0) => String::new(),
@@ -109,7 +120,8 @@ impl Workspace {
         // An earlier command may have removed the working folder, but not the place that it is in.
         let workdir = paths.real(&self.task.workdir);
         let folder = workdir.ancestors().find(|folder| is_plain_folder(folder)).unwrap_or(paths.root());
-        let (output, ending) = self.shell.run(command, &self.scratch, folder, &paths.folders(), &variables, time)?;
+        let (output, ending) =
+            self.terminal.shell.run(command, &self.scratch, folder, &paths.folders(), &variables, time)?;
         Ok((steady(&paths.outward(&output)), ending))
     }
 
@@ -138,7 +150,7 @@ impl Workspace {
         self.reply(path, edited.map(|()| format!("Edited {path}")))
     }
 
-    /// The rest of a sentence about the episode, once it has filled the folder. It has then failed.
+    /// The rest of a sentence about the episode, once it has filled or wrecked the folder. It has then failed.
     pub fn excess(&self) -> Option<&str> {
         self.excess.as_deref()
     }
@@ -153,11 +165,16 @@ impl Workspace {
     fn settle(&mut self, reply: String) -> Result<String, String> {
         self.calls += 1;
         self.excess = self.excess.take().or_else(|| disk_excess(&self.scratch));
+        if self.excess.is_none() && check_room().is_err() {
+            // If there is room without the episode's files, it took that room.
+            self.scratch.clear().map_err(no_scratch)?;
+            check_room()?;
+            self.excess = Some("filled the disk".to_owned());
+        }
         if let Some(excess) = &self.excess {
             // How far the command had come is a matter of timing.
             return Ok(format!("[the episode {excess}]"));
         }
-        check_room()?;
         files::stamp(&self.paths, self.made, files::time_of(self.calls));
         Ok(reply)
     }
