@@ -6,23 +6,11 @@ use serde_json::Value;
 use crate::action::Action;
 use crate::config::{RewardKind, Table};
 use crate::environment::{Environment, Episode, Score, Split, Task};
-use crate::files::Place;
 use crate::generators::LEVEL;
 use crate::harness::Harness;
 use crate::rewards::Rewards;
-use crate::tasks::Tasks;
+use crate::tasks::{Tasks, Taskset};
 use crate::toolset::Toolset;
-
-/// The tasks of one split, and where each came from.
-#[derive(Default)]
-pub(crate) struct Taskset {
-    pub tasks: Vec<Task>,
-    pub places: Vec<Place>,
-    /// The public layout of the first row, if it has one.
-    pub layout: Option<&'static str>,
-    /// The columns of its files that nothing built in reads.
-    pub unused: Vec<String>,
-}
 
 pub(crate) struct Assembled {
     pub table: Table,
@@ -55,8 +43,8 @@ impl Environment for Assembled {
 
     fn tasks(&self, split: Split) -> &dyn Tasks {
         match split {
-            Split::Train => &self.train.tasks,
-            Split::Eval => &self.eval.tasks,
+            Split::Train => &self.train,
+            Split::Eval => &self.eval,
         }
     }
 

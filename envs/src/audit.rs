@@ -1,13 +1,13 @@
 //! Tries an environment's rewards with answers whose verdicts are known, and looks for repeated tasks.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use rayon::prelude::*;
-use rlvr_verifiers::{Attempt, MultipleChoice, Subject, Verdict};
+use rlvr_verifiers::{Attempt, Verdict};
 
 use crate::action::Action;
-use crate::assembled::{Assembled, Taskset};
+use crate::assembled::Assembled;
 use crate::config::RewardKind;
 use crate::environment::{Environment, Task};
 use crate::error::quote;
@@ -15,6 +15,7 @@ use crate::load::Loaded;
 use crate::play::follow;
 use crate::preview::Golds;
 use crate::report::{Case, Finding, Report, Severity};
+use crate::tasks::{Tasks, Taskset, asked};
 
 /// A `limit` that finds a broken taskset or reward without holding up the start of a run.
 pub const QUICK_SAMPLE: usize = 16;
@@ -28,8 +29,8 @@ pub fn audit(loaded: &Loaded, limit: Option<usize>) -> Report {
     let env = &*loaded.inner;
     let mut report = Report {
         env_id: env.table.name.clone().unwrap_or_default(),
-        train_tasks: env.train.tasks.len(),
-        eval_tasks: env.eval.tasks.len(),
+        train_tasks: env.train.len(),
+        eval_tasks: env.eval.len(),
         audited: 0,
         oracles_passed: 0,
         probes: 0,
@@ -38,41 +39,34 @@ pub fn audit(loaded: &Loaded, limit: Option<usize>) -> Report {
         golds: Golds::of(env, limit.map_or(usize::MAX, |limit| limit.max(GOLD_SAMPLE))),
         findings: Vec::new(),
     };
-    let mut found: BTreeMap<Problem, (Severity, Vec<Case>)> = BTreeMap::new();
+    let mut found: BTreeMap<Problem, (Severity, usize, Vec<Case>)> = BTreeMap::new();
     // Each split is weighed alone, so that a sound one cannot hide a broken one.
     for taskset in [&env.train, &env.eval] {
-        let total = taskset.tasks.len();
-        let count = limit.map_or(total, |limit| limit.min(total));
-        let sample = (0..count).into_par_iter().with_max_len(1).map(|index| index * total / count);
-        let trials: Vec<_> = sample.map(|index| (index, try_task(env, &taskset.tasks[index]))).collect();
-        let mut cases: BTreeMap<Problem, Vec<Case>> = BTreeMap::new();
-        for (index, trial) in trials {
+        let (limit, mut counts) = (limit.unwrap_or(usize::MAX), BTreeMap::<Problem, usize>::new());
+        for (index, trial) in taskset.sample(limit, |index| (index, try_task(env, &taskset.at(index)))) {
             report.audited += 1;
             report.oracles_passed += usize::from(trial.oracle_passed);
             report.probes += trial.probes;
             report.probes_failed += trial.probes_failed;
             for (problem, detail) in trial.problems {
-                cases.entry(problem).or_default().push(Case::of(
-                    &taskset.tasks[index],
-                    &taskset.places[index],
-                    &detail,
-                ));
+                *counts.entry(problem.clone()).or_default() += 1;
+                let (_, count, cases) = found.entry(problem).or_insert((Severity::Warning, 0, Vec::new()));
+                *count += 1;
+                cases.extend((*count <= Case::MOST).then(|| Case::of(taskset, index, &detail)));
             }
         }
-        for (problem, cases) in cases {
-            let severity = problem.severity(cases.len(), count, env.knows_answers());
-            let (worst, all) = found.entry(problem).or_insert((severity, Vec::new()));
-            *worst = severity.max(*worst);
-            all.extend(cases);
+        for (problem, count) in counts {
+            let severity = problem.severity(count, limit.min(taskset.len()), env.knows_answers());
+            found.entry(problem).and_modify(|(worst, ..)| *worst = severity.max(*worst));
         }
     }
-    for (problem, (severity, cases)) in found {
-        let (check, summary) = problem.describe(cases.len(), report.audited, env);
+    for (problem, (severity, count, cases)) in found {
+        let (check, summary) = problem.describe(count, report.audited, env);
         report.findings.push(Finding { severity, check, summary, cases });
     }
     report.findings.extend(without_oracles(env));
     report.findings.extend(many_text_only(&report.golds));
-    report.findings.extend(letters_without_options(env));
+    report.findings.extend(letters_without_options(env, &report.golds));
     report.findings.extend(repeats(&env.train, &env.eval));
     report.findings.sort_by_key(|finding| Reverse(finding.severity));
     report
@@ -196,7 +190,7 @@ fn attempt(env: &Assembled, task: &Task, script: &[Action]) -> Result<Attempt, S
 
 /// A right answer in another spelling fails on such tasks, so with many of them the rewards teach a spelling.
 fn many_text_only(golds: &Golds) -> Option<Finding> {
-    let (count, read) = (golds.text_only.len(), golds.read);
+    let (count, read) = (golds.text_only_count, golds.read);
     let summary = format!(
         "{count} of {read} golds can match only as text, so a right answer that is written another way fails; \
          rewrite them, or add `accepted_answers`"
@@ -206,13 +200,8 @@ fn many_text_only(golds: &Golds) -> Option<Finding> {
 }
 
 /// When most golds are letters and no options go with them, the policy can only guess.
-fn letters_without_options(env: &Assembled) -> Option<Finding> {
-    let is_lost = |task: &&Task| {
-        MultipleChoice::lone_letter(&task.columns).is_some()
-            && MultipleChoice::of(Subject { prompt: &task.prompt, columns: &task.columns }).is_none()
-    };
-    let tasks = || env.train.tasks.iter().chain(&env.eval.tasks).filter(|_| env.table.kind.is_math());
-    let (count, all) = (tasks().filter(is_lost).count(), tasks().count());
+fn letters_without_options(env: &Assembled, golds: &Golds) -> Option<Finding> {
+    let (count, all) = (golds.lone_letters, golds.sampled);
     let summary = format!(
         "{count} of {all} golds are a letter, but no options were found; if a column holds them, name it with \
          columns = {{ options = \"...\" }}"
@@ -242,31 +231,30 @@ fn without_oracles(env: &Assembled) -> Option<Finding> {
 
 /// Tasks that ask what an earlier one asked, spacing, case and the system message aside.
 fn repeats(train: &Taskset, eval: &Taskset) -> impl Iterator<Item = Finding> {
-    let (mut duplicates, mut overlap) = (Vec::new(), Vec::new());
-    let mut earlier_split: HashMap<String, &Task> = HashMap::new();
-    for taskset in [train, eval] {
-        let mut seen: HashMap<String, &Task> = HashMap::new();
-        for (task, place) in taskset.tasks.iter().zip(&taskset.places) {
-            let asked = task.prompt.iter().filter(|message| message.role != "system");
-            let text = asked.flat_map(|message| message.content.split_whitespace()).collect::<Vec<_>>().join(" ");
-            let repeat = |first: &Task| Case::of(task, place, &format!("{} is also {}", quote(&text), first.id));
-            let key = text.to_lowercase();
-            overlap.extend(earlier_split.get(&key).map(|first| repeat(first)));
-            duplicates.extend(seen.get(&key).map(|first| repeat(first)));
-            seen.entry(key).or_insert(task);
-        }
-        earlier_split = seen;
-    }
-    [
-        ("overlap", "overlap: eval tasks that are also trained on, which flatters the eval", overlap),
-        ("duplicate", "duplicate tasks within a split", duplicates),
-    ]
-    .into_iter()
-    .filter(|(_, _, cases)| !cases.is_empty())
-    .map(|(check, what, cases)| Finding {
-        severity: Severity::Warning,
-        check,
-        summary: format!("{what}: {}", cases.len()),
-        cases,
-    })
+    let by_fingerprint = |taskset: &Taskset| {
+        let mut order: Vec<u32> = (0..taskset.len() as u32).collect();
+        order.par_sort_unstable_by_key(|&index| (taskset.fingerprints[index as usize], index));
+        order
+    };
+    let (sets, orders) = ([train, eval], [train, eval].map(by_fingerprint));
+    // Each task of one split with the first like it in another, or in the same.
+    let pairs = |(own, other): (usize, usize)| {
+        let (order, known) = (&orders[other], &sets[other].fingerprints);
+        sets[own].fingerprints.iter().enumerate().filter_map(move |(index, print)| {
+            let first = *order.get(order.partition_point(|&at| known[at as usize] < *print))? as usize;
+            (known[first] == *print && (own, index) != (other, first)).then_some((sets[own], index, sets[other], first))
+        })
+    };
+    let finding = |check, what: &str, splits: &[(usize, usize)]| {
+        let mut pairs = splits.iter().copied().flat_map(pairs);
+        let case = |(own, index, other, first): (&Taskset, usize, &Taskset, usize)| {
+            Case::of(own, index, &format!("{} is also {}", quote(&asked(&own.at(index).prompt)), other.at(first).id))
+        };
+        let cases: Vec<Case> = pairs.by_ref().take(Case::MOST).map(case).collect();
+        let summary = format!("{what}: {}", cases.len() + pairs.count());
+        (!cases.is_empty()).then_some(Finding { severity: Severity::Warning, check, summary, cases })
+    };
+    let overlap =
+        finding("overlap", "overlap: eval tasks that are also trained on, which flatters the eval", &[(1, 0)]);
+    overlap.into_iter().chain(finding("duplicate", "duplicate tasks within a split", &[(0, 0), (1, 1)]))
 }

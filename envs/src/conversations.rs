@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::columns::lookup;
 use crate::environment::{Environment, Task};
 use crate::error::{Error, list};
-use crate::files::{self, Columns};
+use crate::files::{self, Columns, Row};
 use crate::messages::{check_length, message, objects};
 use crate::play::solve;
 use crate::source::{Hub, Source, local_files};
@@ -40,11 +40,13 @@ impl Conversation {
         };
         let (mut conversations, mut digests) = (Vec::new(), Vec::new());
         for file in files {
-            let (rows, digest) = files::read(&file, &[&WHOLE, PAIRS.as_flattened()].concat())?;
-            conversations.extend(rows.into_iter().take(limit - conversations.len()).map(|row| {
-                Self::of_row(row.place.to_string(), &row.columns).map_err(|cause| Error::at(&row.place, cause))
-            }));
-            digests.push(digest);
+            let mut take = |row: Row| {
+                if conversations.len() < limit {
+                    let read = Self::of_row(row.place.to_string(), &row.columns);
+                    conversations.push(read.map_err(|cause| Error::at(&row.place, cause)));
+                }
+            };
+            digests.push(files::read_into(&file, &[&WHOLE, PAIRS.as_flattened()].concat(), &mut take)?);
         }
         Ok((conversations, files::joint_digest(&digests)))
     }

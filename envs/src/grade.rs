@@ -27,7 +27,8 @@ pub fn grade(config: &EnvConfig, context: &Context<'_>, file: &Path) -> Result<V
         Some(address) if address.contains("://") => Source::parse(file).map_err(|cause| Error::at(address, cause))?,
         _ => Source::Local(file),
     };
-    let (rows, _) = context.read(&source, &config.0)?;
+    let (packed, _) = context.read(&source, &config.0)?;
+    let rows: Vec<Row> = packed.iter().collect();
     if rows.is_empty() {
         return Err(Error::at(file.display(), "there are no rows; each needs a task and a `response`"));
     }
@@ -35,7 +36,7 @@ pub fn grade(config: &EnvConfig, context: &Context<'_>, file: &Path) -> Result<V
     let attempts = attempts.collect::<Result<Vec<_>, _>>()?;
     let rewards = Rewards::new(config, context)?;
     let compares = config.0.rewards().iter().any(|reward| compares_groups(reward, &rows, &config.0));
-    let reader = Reader::new(&config.0, &rows, context.seed)?;
+    let reader = Reader::new(&config.0, &packed, context.seed)?;
     let tasks: Vec<_> = rows.par_iter().map(|row| task(row, &reader)).zip(attempts).collect();
     let groups: Vec<_> =
         tasks.chunk_by(|(one, _), (next, _)| compares && are_one_group(one, next, &config.0)).collect();
@@ -91,7 +92,7 @@ fn attempt(row: &Row, table: &Table) -> Result<Attempt, String> {
     Ok(Attempt { completion_ids, truncated, ..Attempt::text(response) })
 }
 
-fn task(row: &Row, reader: &Reader<'_>) -> Posed {
+fn task(row: &Row, reader: &Reader) -> Posed {
     let (columns, table) = reader.read(row)?;
     let domain = table.kind.domain();
     if table.has_reward(RewardKind::Correct) {

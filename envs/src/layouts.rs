@@ -68,13 +68,13 @@ impl Layout {
 }
 
 /// An `[[env]]` table, and what it becomes for each layout of its kind.
-pub(crate) struct Layouts<'a> {
-    own: &'a Table,
+pub(crate) struct Layouts {
+    own: Table,
     known: Vec<(&'static Layout, Table)>,
 }
 
-impl<'a> Layouts<'a> {
-    pub fn new(own: &'a Table) -> Self {
+impl Layouts {
+    pub fn new(own: &Table) -> Self {
         let mapped = |layout: &'static Layout| {
             let mut table = own.clone();
             for (key, source) in layout.columns {
@@ -82,12 +82,16 @@ impl<'a> Layouts<'a> {
             }
             (layout, table)
         };
-        Self { own, known: Layout::of(own.kind).map(mapped).collect() }
+        Self { own: own.clone(), known: Layout::of(own.kind).map(mapped).collect() }
+    }
+
+    pub fn own(&self) -> &Table {
+        &self.own
     }
 
     /// The table by which the row is read, and the name of the first layout that it has.
     pub fn of(&self, row: &Columns) -> (&Table, Option<&'static str>) {
         let known = self.known.iter().find(|(layout, _)| layout.fits(row));
-        known.map_or((self.own, None), |(layout, table)| (table, Some(layout.name)))
+        known.map_or((&self.own, None), |(layout, table)| (table, Some(layout.name)))
     }
 }

@@ -1,24 +1,22 @@
 //! Turns an `[[env]]` table into an environment.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::collections::{BTreeMap, HashSet};
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rlvr_verifiers::{Sandbox, SandboxConfig};
-use serde_json::Value;
 
-use crate::assembled::{Assembled, Taskset};
-use crate::columns::{self, ID};
-use crate::config::{EnvConfig, RewardKind, Table};
-use crate::environment::{Environment, Split, Task};
+use crate::assembled::Assembled;
+use crate::config::{EnvConfig, Table};
+use crate::environment::{Environment, Split};
 use crate::error::Error;
-use crate::files::{self, Row};
+use crate::files::{self, Row, Rows, Sink};
 use crate::judges::Judges;
-use crate::messages;
-use crate::reader::Reader;
 use crate::rewards::Rewards;
 use crate::source::{Hub, Source, local_files};
+use crate::tasks::{TASK_BYTES, Taskset};
 use crate::tools;
 
 /// What the environments of one run share.
@@ -30,6 +28,7 @@ pub struct Context<'a> {
     pub(crate) judges: Judges<'a>,
     /// The run's, by which options, and the groups that a judge is shown, are shuffled.
     pub(crate) seed: u64,
+    budget: Budget,
     sandbox: OnceCell<Result<Arc<Sandbox>, Error>>,
 }
 
@@ -43,6 +42,7 @@ impl<'a> Context<'a> {
             skipped: Vec::new(),
             judges: Judges::default(),
             seed: 0,
+            budget: Budget { left: Cell::new(u64::MAX), name: String::new() },
             sandbox: OnceCell::new(),
         }
     }
@@ -50,6 +50,11 @@ impl<'a> Context<'a> {
     /// Rewards of these names are not started or read, and give the verdicts that an attempt's record has.
     pub fn skipping(self, rewards: &[String]) -> Self {
         Self { skipped: rewards.to_vec(), ..self }
+    }
+
+    /// Tasks that take more than `bytes` are refused, as soon as that shows. `name` says in words what the limit is.
+    pub fn within(self, bytes: u64, name: String) -> Self {
+        Self { budget: Budget { left: Cell::new(bytes), name }, ..self }
     }
 
     /// Made on first use, so that math needs neither Python nor a kernel that can confine it.
@@ -61,25 +66,27 @@ impl<'a> Context<'a> {
     }
 
     /// The rows of the files that `source` names, and a digest of their bytes.
-    pub(crate) fn read(&self, source: &Source<'_>, table: &Table) -> Result<(Vec<Row>, String), Error> {
+    pub(crate) fn read(&self, source: &Source<'_>, table: &Table) -> Result<(Rows, String), Error> {
+        let mut packer =
+            Packer { rows: Rows::default(), table, budget: &self.budget, file: String::new(), file_bytes: 0 };
         if let Source::Local(path) = source
             && let Some(read) = table.kind.domain().read(path, table)
         {
-            return read;
+            let (rows, digest) = read?;
+            rows.into_iter().for_each(|row| packer.rows.push(&row));
+            return Ok((packer.rows, digest));
         }
         let files = match source {
             Source::Local(path) => local_files(path)?,
             Source::Hub(files) => files.fetch(self.hub)?,
             Source::Generator(generator) => return Err(Error::at(generator.name, "a generator is not a file")),
         };
-        let (mut rows, mut digests) = (Vec::new(), Vec::new());
+        let mut digests = Vec::new();
         for file in files {
-            let (more, digest) = files::read(&file, &table.kind.headings(table))?;
-            rows.extend(more);
-            digests.push(digest);
+            packer.file.clone_from(&file.name);
+            digests.push(files::read_into(&file, &table.kind.headings(table), &mut packer)?);
         }
-        rows.iter_mut().for_each(|row| crate::choices::name_class(row, table));
-        Ok((rows, files::joint_digest(&digests)))
+        Ok((packer.rows, files::joint_digest(&digests)))
     }
 }
 
@@ -105,7 +112,7 @@ pub fn load(config: &EnvConfig, context: &Context<'_>) -> Result<Loaded, Error> 
     table.kind.domain().check_files(table)?;
     let mut digests = BTreeMap::new();
     let mut load_split = |key: &str, source: Option<&Path>, split| {
-        let Some(source) = source else { return Ok(Taskset::default()) };
+        let Some(source) = source else { return Taskset::new(Rows::default(), split, table, context.seed, false) };
         let parsed = Source::parse(source).map_err(|cause| Error::at(key, cause))?;
         let is_generated = matches!(parsed, Source::Generator(_));
         let (rows, digest) = match parsed {
@@ -121,11 +128,9 @@ pub fn load(config: &EnvConfig, context: &Context<'_>) -> Result<Loaded, Error> 
             },
         };
         digests.insert(key.to_owned(), digest);
-        let reader = Reader::new(table, &rows, context.seed)?;
-        // An outside program is handed the whole row.
-        let unused = if is_generated || table.kind.runs_own_code() { Vec::new() } else { reader.unused(&rows) };
-        let layout = rows.first().and_then(|row| reader.layouts.of(&row.columns).1);
-        Ok(Taskset { layout, unused, ..taskset(rows, split, table, &reader)? })
+        context.budget.allow(source.display(), held_by(&rows))?;
+        context.budget.left.update(|left| left - held_by(&rows));
+        Taskset::new(rows, split, table, context.seed, !is_generated && !table.kind.runs_own_code())
     };
     let train = load_split("tasks", table.tasks.as_deref(), Split::Train)?;
     let eval = load_split("eval_tasks", table.eval_tasks.as_deref(), Split::Eval)?;
@@ -147,63 +152,57 @@ pub fn load(config: &EnvConfig, context: &Context<'_>) -> Result<Loaded, Error> 
 }
 
 fn check_tool_names(env: &Assembled) -> Result<(), Error> {
-    let (tools, mut seen) = (env.train.tasks.first().map(|task| env.tools(task)).unwrap_or_default(), HashSet::new());
+    let (tools, mut seen) =
+        (env.train.tasks().first().map(|task| env.tools(&task)).unwrap_or_default(), HashSet::new());
     match tools.iter().map(|tool| &tool["function"]["name"]).find(|&name| !seen.insert(name)) {
         Some(name) => Err(Error::at("tools", format!("two tools are called {name}; remove or rename one"))),
         None => Ok(()),
     }
 }
 
-fn taskset(rows: Vec<Row>, split: Split, table: &Table, reader: &Reader<'_>) -> Result<Taskset, Error> {
-    let ids = ids(&rows, split, table);
-    let (mut taskset, mut bad) = (Taskset::default(), Vec::new());
-    for (row, id) in rows.into_iter().zip(ids) {
-        match task(&row, id, reader) {
-            Ok(task) => {
-                taskset.tasks.push(task);
-                taskset.places.push(row.place);
-            }
-            Err(cause) => bad.push((row.place, cause)),
-        }
-    }
-    let (count, good) = (bad.len(), taskset.tasks.len());
-    match bad.first() {
-        None => {}
-        Some((place, cause)) if good == 0 => return Err(Error::at(place, cause)),
-        Some((place, cause)) if table.skip_bad_rows == Some(true) => {
-            tracing::warn!("left out {count} of {} rows; the first is {place}: {cause}", count + good);
-        }
-        Some((place, cause)) => {
-            let advice = format!("bad rows: {count} of {}; `skip_bad_rows = true` leaves them out", count + good);
-            return Err(Error::at(place, format!("{cause} ({advice})")));
-        }
-    }
-    Ok(taskset)
+/// Packs the rows of a source, as long as they fit.
+struct Packer<'a> {
+    rows: Rows,
+    table: &'a Table,
+    budget: &'a Budget,
+    /// The file that is being read, and the memory that it takes meanwhile.
+    file: String,
+    file_bytes: u64,
 }
 
-fn task(row: &Row, id: String, reader: &Reader<'_>) -> Result<Task, String> {
-    let (columns, table) = reader.read(row)?;
-    let domain = table.kind.domain();
-    let question = domain.question(row, &columns, table)?;
-    if table.has_reward(RewardKind::Correct) {
-        domain.check_gold(row, &columns, table)?;
+impl Sink for Packer<'_> {
+    fn take(&mut self, mut row: Row) -> Result<(), Error> {
+        crate::choices::name_class(&mut row, self.table);
+        self.rows.push(&row);
+        self.make_room(self.file_bytes)
     }
-    crate::rubric::check_row(&columns, table)?;
-    let prompt = columns::frame(question, &row.columns, table);
-    messages::check_length("the prompt", &prompt)?;
-    Ok(Task { id, prompt, columns })
+
+    fn make_room(&mut self, bytes: u64) -> Result<(), Error> {
+        self.file_bytes = bytes;
+        self.budget.allow(&self.file, bytes + held_by(&self.rows))
+    }
 }
 
-/// The rows' own ids where each has one and no two are equal, and otherwise their numbers.
-fn ids(rows: &[Row], split: Split, table: &Table) -> Vec<String> {
-    let own = |row: &Row| match ID.find(&row.columns, table)? {
-        Value::String(id) if !id.is_empty() && id.len() <= 200 && !id.contains(char::is_control) => Some(id.clone()),
-        Value::Number(id) => Some(id.to_string()),
-        _ => None,
-    };
-    let own: Option<Vec<String>> = rows.iter().map(own).collect();
-    let unique = own.filter(|ids| ids.iter().collect::<HashSet<_>>().len() == ids.len());
-    let ids = unique.unwrap_or_else(|| (1..=rows.len()).map(|number| number.to_string()).collect());
-    let prefix = if split == Split::Train { "train" } else { "eval" };
-    ids.into_iter().map(|id| format!("{prefix}/{id}")).collect()
+fn held_by(rows: &Rows) -> u64 {
+    rows.bytes() + TASK_BYTES * rows.len() as u64
+}
+
+/// The memory for the tasks of all environments.
+struct Budget {
+    left: Cell<u64>,
+    /// What a refusal calls it.
+    name: String,
+}
+
+impl Budget {
+    fn allow(&self, place: impl Display, bytes: u64) -> Result<(), Error> {
+        if bytes <= self.left.get() {
+            return Ok(());
+        }
+        let cause = format!(
+            "the tasks do not fit in {}, since they take two to four times their file; allow more, or use fewer rows",
+            self.name
+        );
+        Err(Error::at(place, cause))
+    }
 }

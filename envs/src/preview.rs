@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use rayon::prelude::*;
 use rlvr_verifiers::{GoldReading, Message, MultipleChoice, Subject};
 use serde::Serialize;
 
@@ -12,6 +11,7 @@ use crate::environment::{Environment, Task};
 use crate::error::{list, quote};
 use crate::load::Loaded;
 use crate::report::Case;
+use crate::tasks::Tasks;
 
 /// The most characters of a prompt that are printed. The JSON has them all.
 const PRINTED: usize = 4000;
@@ -34,7 +34,7 @@ pub struct Preview {
 impl Loaded {
     /// The first train task, or else the first eval task.
     pub fn first_task(&self) -> Option<Task> {
-        self.inner.train.tasks.first().or(self.inner.eval.tasks.first()).cloned()
+        self.inner.train.tasks().first().or_else(|| self.inner.eval.tasks().first())
     }
 
     pub fn preview(&self) -> Option<Preview> {
@@ -98,6 +98,12 @@ pub struct Golds {
     pub read: usize,
     /// Those that no other way of writing the same answer would match.
     pub text_only: Vec<Case>,
+    pub text_only_count: usize,
+    /// Of how many tasks, and how many of those have a letter for a gold and no options.
+    #[serde(skip)]
+    pub(crate) sampled: usize,
+    #[serde(skip)]
+    pub(crate) lone_letters: usize,
     pub multiple_choice: Option<Guessing>,
 }
 
@@ -114,20 +120,22 @@ impl Golds {
     /// Of at most `limit` tasks of each split, evenly spread.
     pub(crate) fn of(env: &Assembled, limit: usize) -> Self {
         let (mut golds, mut letters) = (Self::default(), BTreeMap::<String, usize>::new());
-        for taskset in [&env.train, &env.eval].into_iter().filter(|_| env.table.kind.is_math() && env.knows_answers()) {
-            let (total, count) = (taskset.tasks.len(), taskset.tasks.len().min(limit));
+        for taskset in [&env.train, &env.eval].into_iter().filter(|_| env.table.kind.is_math()) {
             let read = |index: usize| {
-                let task = &taskset.tasks[index];
+                let task = taskset.at(index);
                 let choice = MultipleChoice::of(Subject { prompt: &task.prompt, columns: &task.columns });
-                (index, gold(env, task), choice.map(|choice| choice.answer))
+                let is_lone = choice.is_none() && MultipleChoice::lone_letter(&task.columns).is_some();
+                (index, gold(env, &task), choice.filter(|_| env.knows_answers()).map(|choice| choice.answer), is_lone)
             };
-            for (index, gold, letter) in
-                (0..count).into_par_iter().map(|at| read(at * total / count)).collect::<Vec<_>>()
-            {
+            for (index, gold, letter, is_lone) in taskset.sample(limit, read) {
+                golds.sampled += 1;
+                golds.lone_letters += usize::from(is_lone);
                 golds.read += usize::from(gold.is_some());
-                let case =
-                    |gold: GoldReading| Case::of(&taskset.tasks[index], &taskset.places[index], &quote(&gold.text));
-                golds.text_only.extend(gold.filter(|gold| gold.text_only).map(case));
+                if let Some(gold) = gold.filter(|gold| gold.text_only) {
+                    golds.text_only_count += 1;
+                    let is_listed = golds.text_only.len() < Case::MOST;
+                    golds.text_only.extend(is_listed.then(|| Case::of(taskset, index, &quote(&gold.text))));
+                }
                 letter.into_iter().for_each(|letter| *letters.entry(letter).or_default() += 1);
             }
         }

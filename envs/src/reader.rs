@@ -6,23 +6,22 @@ use crate::choices::{self, AnswerIs, Listed};
 use crate::columns::{self, ID, QUESTION};
 use crate::config::{Reward, Table};
 use crate::error::Error;
-use crate::files::{Columns, Row, same_name};
+use crate::files::{Columns, Row, Rows, same_name};
 use crate::kinds::Kind;
 use crate::layouts::Layouts;
 
-pub(crate) struct Reader<'a> {
-    pub layouts: Layouts<'a>,
+pub(crate) struct Reader {
+    pub layouts: Layouts,
     /// How the golds point at options, for a kind that has any.
     readings: Option<Vec<AnswerIs>>,
     seed: u64,
 }
 
-impl<'a> Reader<'a> {
+impl Reader {
     /// `seed` shuffles options that come as one right and several wrong ones.
-    pub fn new(table: &'a Table, rows: &[Row], seed: u64) -> Result<Self, Error> {
+    pub fn new(table: &Table, rows: &Rows, seed: u64) -> Result<Self, Error> {
         let layouts = Layouts::new(table);
-        let with_tables = rows.iter().map(|row| (row, layouts.of(&row.columns).0));
-        let readings = table.kind.is_math().then(|| choices::readings(with_tables, table)).transpose()?;
+        let readings = table.kind.is_math().then(|| choices::readings(rows, &layouts)).transpose()?;
         Ok(Self { layouts, readings, seed })
     }
 
@@ -47,21 +46,14 @@ impl<'a> Reader<'a> {
         Ok((columns, table))
     }
 
-    /// The columns that are in no prompt and that no built-in reward reads, in the order of the file.
-    pub fn unused(&self, rows: &[Row]) -> Vec<String> {
-        let mut columns: Vec<(&str, bool)> = Vec::new();
-        for row in rows {
-            let used = self.used(&row.columns);
-            for (name, _) in row.columns.iter().filter(|(_, value)| !columns::is_blank(value)) {
-                let is_used = used.iter().any(|path| [path, root(path)].iter().any(|it| same_name(name, it)));
-                match columns.iter().position(|(seen, _)| seen == name) {
-                    Some(at) => columns[at].1 |= is_used,
-                    None if columns.len() < MAX_COLUMNS => columns.push((name, is_used)),
-                    None => {}
-                }
-            }
-        }
-        columns.into_iter().filter(|(_, is_used)| !is_used).map(|(name, _)| name.to_owned()).collect()
+    /// What the row adds to what is `known`.
+    pub fn usage(&self, row: &Columns, known: &Usage) -> Usage {
+        let filled = row.iter().filter(|(_, value)| !columns::is_blank(value)).map(|(name, _)| name);
+        let open: Vec<_> =
+            filled.filter(|&name| !known.0.iter().any(|(seen, is_used)| *is_used && seen == name)).collect();
+        let used = if open.is_empty() { Vec::new() } else { self.used(row) };
+        let is_used = |name: &str| used.iter().any(|path| [path, root(path)].iter().any(|it| same_name(name, it)));
+        Usage(open.into_iter().map(|name| (name.clone(), is_used(name))).collect())
     }
 
     fn used(&self, row: &Columns) -> Vec<String> {
@@ -77,6 +69,26 @@ impl<'a> Reader<'a> {
             options = Listed::find(row, table).ok().flatten().map(|listed| listed.sources).unwrap_or_default();
         }
         used.into_iter().map(str::to_owned).chain(options).collect()
+    }
+}
+
+/// The columns of some rows in the order of the file, each with whether a prompt or a built-in reward has read it.
+#[derive(Default)]
+pub(crate) struct Usage(Vec<(String, bool)>);
+
+impl Usage {
+    pub fn add(&mut self, more: Self) {
+        for (name, is_used) in more.0 {
+            match self.0.iter().position(|(seen, _)| *seen == name) {
+                Some(at) => self.0[at].1 |= is_used,
+                None if self.0.len() < MAX_COLUMNS => self.0.push((name, is_used)),
+                None => {}
+            }
+        }
+    }
+
+    pub fn unused(self) -> Vec<String> {
+        self.0.into_iter().filter(|(_, is_used)| !is_used).map(|(name, _)| name).collect()
     }
 }
 

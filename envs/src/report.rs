@@ -4,11 +4,10 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::environment::Task;
-use crate::files::Place;
 use crate::preview::{Golds, Preview};
+use crate::tasks::{Tasks, Taskset};
 
-/// How many of a finding's cases are printed. The JSON has them all.
+/// How many of a finding's cases are printed.
 const PRINTED: usize = 10;
 
 /// How much a finding matters, least first.
@@ -31,8 +30,11 @@ pub struct Case {
 }
 
 impl Case {
-    pub(crate) fn of(task: &Task, place: &Place, detail: &str) -> Self {
-        Self { task_id: task.id.clone(), detail: format!("{detail} ({place})") }
+    /// The most that one finding lists. Its summary counts them all.
+    pub const MOST: usize = 10_000;
+
+    pub(crate) fn of(taskset: &Taskset, index: usize, detail: &str) -> Self {
+        Self { task_id: taskset.at(index).id, detail: format!("{detail} ({})", taskset.place(index)) }
     }
 }
 
@@ -91,7 +93,8 @@ fn write_cases(f: &mut fmt::Formatter<'_>, cases: &[Case]) -> fmt::Result {
     }
     match cases.len().saturating_sub(PRINTED) {
         0 => Ok(()),
-        more => write!(f, "\n    and {more} more"),
+        more if cases.len() < Case::MOST => write!(f, "\n    and {more} more"),
+        _ => write!(f, "\n    and many more"),
     }
 }
 
@@ -110,7 +113,7 @@ impl fmt::Display for Report {
             )?;
         }
         if self.golds.read > 0 {
-            write!(f, "  golds that can match only as text: {} of {}", self.golds.text_only.len(), self.golds.read)?;
+            write!(f, "  golds that can match only as text: {} of {}", self.golds.text_only_count, self.golds.read)?;
             write_cases(f, &self.golds.text_only)?;
             writeln!(f)?;
         }

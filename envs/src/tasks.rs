@@ -1,8 +1,14 @@
 //! The tasks of one split.
 
+mod set;
+
 use rayon::prelude::*;
 
+pub(crate) use self::set::{TASK_BYTES, Taskset, asked};
 use crate::environment::Task;
+
+/// How many tasks [`Tasks::longest`] names.
+const LONGEST: usize = 8;
 
 /// A numbered list of tasks. Each is made when it is asked for, since a task takes many times the memory of its row.
 pub trait Tasks: Send + Sync {
@@ -15,11 +21,11 @@ pub trait Tasks: Send + Sync {
         self.len() == 0
     }
 
-    /// The indices of the `count` tasks whose prompts have the most bytes.
-    fn longest(&self, count: usize) -> Vec<usize> {
+    /// The indices of the few tasks whose prompts have the most bytes.
+    fn longest(&self) -> Vec<usize> {
         let mut indices: Vec<usize> = (0..self.len()).collect();
         indices.sort_by_cached_key(|&at| self.at(at).prompt.iter().map(|it| it.content.len()).sum::<usize>());
-        indices.into_iter().rev().take(count).collect()
+        indices.into_iter().rev().take(LONGEST).collect()
     }
 }
 

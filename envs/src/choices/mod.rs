@@ -2,6 +2,7 @@
 
 mod shapes;
 
+use rayon::prelude::*;
 use rlvr_verifiers::{MultipleChoice, listed_options};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -10,8 +11,9 @@ use self::shapes::{numbered, scalar, series, unpack, without_letters};
 use crate::columns::{Field, QUESTION, lookup, squeezed};
 use crate::config::{RewardKind, Table};
 use crate::error::{Error, quote};
-use crate::files::{Columns, Notation, Row, same_name};
+use crate::files::{Columns, Notation, Row, Rows, same_name};
 use crate::generators::Random;
+use crate::layouts::Layouts;
 
 pub(crate) const OPTIONS: Field = Field { name: "options", aliases: &["options", "choices", "answer_choices"] };
 /// These hold options only as a list.
@@ -211,42 +213,48 @@ impl<'a> Listed<'a> {
 /// The ways in which the golds of these rows are read: the config's, or else each that fits every row.
 ///
 /// A row on which they differ is an error for the whole file, since leaving out such rows would keep a skewed rest.
-pub(crate) fn readings<'a>(
-    rows: impl Iterator<Item = (&'a Row, &'a Table)>,
-    table: &Table,
-) -> Result<Vec<AnswerIs>, Error> {
+pub(crate) fn readings(rows: &Rows, layouts: &Layouts) -> Result<Vec<AnswerIs>, Error> {
+    let table = layouts.own();
     if let Some(reading) = table.answer_is {
         return Ok(vec![reading]);
     }
-    let rows = rows.filter(|(row, _)| MultipleChoice::of_row(&row.columns).is_none());
-    let rows = rows.filter_map(|(row, table)| Some((row, Listed::find(&row.columns, table).ok()??)));
-    let rows: Vec<_> = rows.filter(|(_, listed)| !listed.are_wrong && listed.gold().is_some()).collect();
-    let fits = |reading: &AnswerIs| rows.iter().all(|(_, listed)| listed.answer(*reading).is_some());
-    let mut readings: Vec<AnswerIs> = AnswerIs::ALL.into_iter().filter(fits).collect();
-    // JSON has numbers for an index, so a gold in quotes that is always an option's text is meant as that.
-    let is_quoted = |(row, listed): &(&Row, Listed<'_>)| {
-        row.notation == Notation::Verbatim && listed.gold.is_some_and(Value::is_string)
+    fn listed<'a>(row: &'a Row, layouts: &Layouts) -> Option<Listed<'a>> {
+        let listed = Listed::find(&row.columns, layouts.of(&row.columns).0).ok()??;
+        let needs_reading = !listed.are_wrong && listed.gold().is_some();
+        (needs_reading && MultipleChoice::of_row(&row.columns).is_none()).then_some(listed)
+    }
+    let all = || (0..rows.len()).into_par_iter().map(|index| rows.at(index));
+    let survey = |row: Row| {
+        let listed = listed(&row, layouts)?;
+        let is_quoted = row.notation == Notation::Verbatim && listed.gold.is_some_and(Value::is_string);
+        Some((AnswerIs::ALL.map(|reading| listed.answer(reading).is_some()), is_quoted))
     };
-    if readings.contains(&AnswerIs::Text) && rows.iter().all(is_quoted) {
+    let both =
+        |(a, b): ([bool; 4], bool), (c, d): ([bool; 4], bool)| (std::array::from_fn(|at| a[at] && c[at]), b && d);
+    let Some((fit, are_quoted)) = all().filter_map(survey).reduce_with(both) else {
+        return Ok(vec![AnswerIs::Letter, AnswerIs::Text]);
+    };
+    let mut readings: Vec<_> = AnswerIs::ALL.into_iter().zip(fit).filter_map(|(it, fits)| fits.then_some(it)).collect();
+    // JSON has numbers for an index, so a gold in quotes that is always an option's text is meant as that.
+    if readings.contains(&AnswerIs::Text) && are_quoted {
         readings.retain(|reading| matches!(reading, AnswerIs::Letter | AnswerIs::Text));
     } else if readings.is_empty() {
         readings = AnswerIs::ALL.into();
     }
-    for (row, listed) in rows.iter().filter(|_| table.has_reward(RewardKind::Correct)) {
-        let answers = listed.answers(&readings);
-        if answers.len() > 1 {
-            let meanings = answers
-                .iter()
-                .map(|(reading, letter)| format!("answer_is = {} for {letter}", serde_json::json!(reading)));
-            let cause = format!(
-                "the answer {} may mean several options, and the other rows do not settle which; in the [[env]] table set {}",
-                quote(&listed.gold().unwrap_or_default()),
-                meanings.collect::<Vec<_>>().join(", or ")
-            );
-            return Err(Error::at(&row.place, cause));
-        }
-    }
-    Ok(readings)
+    let doubt = |row: Row| {
+        let listed = listed(&row, layouts)?;
+        let answers = Some(listed.answers(&readings)).filter(|answers| answers.len() > 1)?;
+        let meanings =
+            answers.iter().map(|(reading, letter)| format!("answer_is = {} for {letter}", serde_json::json!(reading)));
+        let cause = format!(
+            "the answer {} may mean several options, and the other rows do not settle which; in the [[env]] table set {}",
+            quote(&listed.gold().unwrap_or_default()),
+            meanings.collect::<Vec<_>>().join(", or ")
+        );
+        Some(Error::at(&row.place, cause))
+    };
+    let may_differ = readings.len() > 1 && table.has_reward(RewardKind::Correct);
+    may_differ.then(|| all().find_map_first(doubt)).flatten().map_or(Ok(readings), Err)
 }
 
 /// Puts the class's name in place of a gold that `datasets` stored as a `ClassLabel`, whose number is no option's.

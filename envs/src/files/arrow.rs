@@ -12,14 +12,16 @@ use arrow_schema::{ArrowError, DataType};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Columns, MAX_BYTES, Place, Row, VALUE_BYTES, catch_quietly, float, too_large, with_classes};
+use super::{Columns, MAX_BYTES, Place, Row, Sink, VALUE_BYTES, catch_quietly, classes, float, too_large};
 use crate::error::{Error, list};
 
 pub(super) const STREAM_MAGIC: &[u8] = b"\xff\xff\xff\xff";
 pub(super) const FILE_MAGIC: &[u8] = b"ARROW1";
 
-pub(super) fn rows(file: &Arc<str>, bytes: &[u8]) -> Result<Vec<Row>, Error> {
-    let read = || -> Result<Option<Vec<Row>>, ArrowError> {
+pub(super) fn rows(file: &Arc<str>, bytes: &[u8], sink: &mut dyn Sink) -> Result<(), Error> {
+    // The batches are a copy of the file.
+    sink.make_room(2 * bytes.len() as u64)?;
+    let read = || -> Result<Result<(), Error>, ArrowError> {
         let batches: Vec<RecordBatch> = match bytes.starts_with(FILE_MAGIC) {
             true => FileReader::try_new(Cursor::new(bytes), None)?.collect::<Result<_, _>>()?,
             false => StreamReader::try_new(bytes, None)?.collect::<Result<_, _>>()?,
@@ -32,14 +34,16 @@ pub(super) fn rows(file: &Arc<str>, bytes: &[u8]) -> Result<Vec<Row>, Error> {
         };
         let [mut room, mut again] = [MAX_BYTES; 2];
         if !cells().all(|cell| row(cell, &mut room).is_some()) {
-            return Ok(None);
+            return Ok(Err(Error::at(file, too_large("unpacks to"))));
         }
-        let rows = cells().zip(1..).map(|(cell, at)| Some(Row::new(Place::row(file, at), row(cell, &mut again)?)));
-        let note = batches.first().and_then(|batch| batch.schema_ref().metadata().get("huggingface"));
-        Ok(rows.collect::<Option<_>>().map(|rows| with_classes(rows, note)))
+        let classes = classes(batches.first().and_then(|batch| batch.schema_ref().metadata().get("huggingface")));
+        let mut rows = cells().filter_map(|cell| row(cell, &mut again)).zip(1..);
+        Ok(rows.try_for_each(|(columns, at)| {
+            sink.take(Row { classes: classes.clone(), ..Row::new(Place::row(file, at), columns) })
+        }))
     };
     let cause = match catch_quietly(read) {
-        Ok(Ok(rows)) => return rows.ok_or_else(|| Error::at(file, too_large("unpacks to"))),
+        Ok(Ok(taken)) => return taken,
         Ok(Err(error)) => error.to_string(),
         Err(_) => "it is damaged".to_owned(),
     };

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use csv::StringRecord;
 use regex::Regex;
 
-use super::{Columns, Notation, Place, Row, same_name};
+use super::{Columns, Notation, Place, Row, Sink, same_name};
 use crate::columns::RESPONSE;
 use crate::error::{Error, quote};
 
@@ -23,18 +23,17 @@ struct Layout {
     start: usize,
 }
 
-pub(super) fn rows(file: &Arc<str>, text: &str, expected: &[&str]) -> Result<Vec<Row>, Error> {
-    let bare = |&separator: &u8| Some((separator, without_header(file, text, separator)?));
-    let (separator, mut records) = match SEPARATORS.iter().filter(|_| expected.contains(&"answer")).find_map(bare) {
-        Some(found) => found,
+pub(super) fn rows(file: &Arc<str>, text: &str, expected: &[&str], sink: &mut dyn Sink) -> Result<(), Error> {
+    let bare = |&separator: &u8| without_header(file, text, separator);
+    let table = match SEPARATORS.iter().filter(|_| expected.contains(&"answer")).find_map(bare) {
+        Some(table) => table,
         None => {
             let Layout { separator, skipped, start } = find_header(text, expected);
-            (separator, records(&text[start..], separator, skipped, file)?)
+            Table::new(file, &text[start..], separator, skipped)?
         }
     };
-    records.pop_if(|(_, last)| is_total(last));
-    let mut records = records.into_iter();
-    let Some((place, header)) = records.next() else { return Ok(Vec::new()) };
+    let (separator, mut records) = (table.separator, table.records());
+    let Some((place, header)) = records.next() else { return Ok(()) };
     let names: Vec<&str> = header.iter().map(str::trim).collect();
     let mut seen = HashSet::new();
     if let Some(name) = names.iter().find(|name| !name.is_empty() && !seen.insert(**name)) {
@@ -42,13 +41,15 @@ pub(super) fn rows(file: &Arc<str>, text: &str, expected: &[&str]) -> Result<Vec
     }
     let width = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
 
+    let has_commands = ["\\frac", "\\sqrt", "\\boxed"].iter().any(|command| text.contains(command));
     let notation = match separator {
         b';' => Notation::DecimalComma,
         // Among answers in LaTeX, `1,2` is a list and `(7)` is seven.
-        _ if records.as_slice().iter().any(|(_, record)| has_latex(&names, record)) => Notation::Verbatim,
+        _ if has_commands && table.records().skip(1).any(|(_, record)| has_latex(&names, &record)) => {
+            Notation::Verbatim
+        }
         _ => Notation::Spreadsheet,
     };
-    let mut rows = Vec::new();
     // Files joined with `cat` repeat their header.
     for (place, record) in records.filter(|(_, record)| !record.iter().map(str::trim).eq(names.iter().copied())) {
         if let Some(extra) = record.iter().skip(width).find(|cell| !cell.trim().is_empty()) {
@@ -63,33 +64,38 @@ pub(super) fn rows(file: &Arc<str>, text: &str, expected: &[&str]) -> Result<Vec
         let cells = record.iter().chain(std::iter::repeat(""));
         let named = names.iter().zip(cells).filter(|(name, _)| !name.is_empty());
         let columns: Columns = named.map(|(name, cell)| ((*name).to_owned(), trim(cell).into())).collect();
-        rows.push(Row { notation, ..Row::new(place, columns) });
+        sink.take(Row { notation, ..Row::new(place, columns) })?;
     }
-    Ok(rows)
+    Ok(())
 }
 
-/// The records of a file as MMLU was published, under a header: each is a question, its options and the right letter.
-fn without_header(file: &Arc<str>, text: &str, separator: u8) -> Option<Vec<(Place, StringRecord)>> {
+/// A file as MMLU was published, with a header made for it. In each record is a question, its options and the right letter.
+fn without_header<'a>(file: &'a Arc<str>, text: &'a str, separator: u8) -> Option<Table<'a>> {
     // The position of a last cell that is a capital letter, and which letter.
     let gold = |record: &StringRecord| {
         let (at, last) = record.iter().map(str::trim).enumerate().filter(|(_, cell)| !cell.is_empty()).last()?;
         let &[letter @ b'A'..=b'Z'] = last.as_bytes() else { return None };
         Some((at, usize::from(letter - b'A')))
     };
-    // pandas numbers the columns above them, and the rows before them.
-    let is_number = |cell: &str| cell.bytes().all(|byte| byte.is_ascii_digit());
-    let is_task = |record: &StringRecord| !record.iter().all(is_number);
-    let (width, _) = gold(&reader(text, separator, true).into_records().take(2).flatten().find(is_task)?)?;
-    let mut records = records(text, separator, 0, file).ok()?;
-    records.retain(|(_, record)| is_task(record) && !is_total(record));
-    let is_numbered = records.iter().all(|(_, record)| is_number(&record[0]));
+    let (width, _) =
+        gold(&reader(text, separator, true).into_records().take(2).flatten().find(|it| !are_numbers(it))?)?;
+    let table = Table { header: Some(StringRecord::new()), ..Table::new(file, text, separator, 0).ok()? };
+    let is_numbered = table.records().skip(1).all(|(_, record)| is_number(&record[0]));
     let count = width.checked_sub(1 + usize::from(is_numbered)).filter(|count| (2..=26).contains(count))?;
-    let is_whole =
-        records.iter().all(|(_, record)| gold(record).is_some_and(|(at, right)| at == width && right < count));
+    let is_task = |record: &StringRecord| gold(record).is_some_and(|(at, right)| at == width && right < count);
+    let is_whole = table.records().skip(1).all(|(_, record)| is_task(&record));
     let letters = ('A'..='Z').take(count).map(String::from);
     let names = is_numbered.then(String::new).into_iter().chain(["question".to_owned()]).chain(letters);
-    records.insert(0, (Place::line(file, 1), names.chain(["answer".to_owned()]).collect()));
-    is_whole.then_some(records)
+    is_whole.then(|| Table { header: Some(names.chain(["answer".to_owned()]).collect()), ..table })
+}
+
+fn is_number(cell: &str) -> bool {
+    cell.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// pandas numbers the columns above them, and the rows before them.
+fn are_numbers(record: &StringRecord) -> bool {
+    record.iter().all(is_number)
 }
 
 /// Whether it is the row in which a spreadsheet adds up its columns: a word for that, and nothing but numbers.
@@ -143,26 +149,45 @@ fn reader(text: &str, separator: u8, quoting: bool) -> csv::Reader<&[u8]> {
     builder.has_headers(false).flexible(true).delimiter(separator).quoting(quoting).from_reader(text.as_bytes())
 }
 
-/// The records that are not blank, each with the line on which it starts.
-fn records(text: &str, separator: u8, skipped: usize, file: &Arc<str>) -> Result<Vec<(Place, StringRecord)>, Error> {
-    let line_of = |offset: usize| skipped + 1 + text[..offset].matches('\n').count();
-    let stray = stray_quote(text.as_bytes(), separator);
-    // Tab-separated files are as often written with no quoting at all, and then a quote is just a character.
-    if let Some(offset) = stray.filter(|_| separator != b'\t') {
-        let cause =
-            "a quoted value is not closed where its cell ends; write a quote inside a quoted value twice (\"\")";
-        return Err(Error::at(Place::line(file, line_of(offset)), cause));
-    }
-    let mut records = Vec::new();
-    for record in reader(text, separator, stray.is_none()).into_records() {
-        let record = record.map_err(|error| Error::at(file, error))?;
-        if let Some(position) = record.position().filter(|_| record.iter().any(|cell| !cell.trim().is_empty())) {
-            // A record's position is that of the blank lines before it.
-            let blank = text.as_bytes()[position.byte() as usize..].iter().take_while(|&&byte| byte == b'\n').count();
-            records.push((Place::line(file, skipped + position.line() as usize + blank), record));
+struct Table<'a> {
+    file: &'a Arc<str>,
+    text: &'a str,
+    separator: u8,
+    quoting: bool,
+    /// The file's lines above `text`.
+    skipped: usize,
+    /// For a file that has none of its own.
+    header: Option<StringRecord>,
+}
+
+impl<'a> Table<'a> {
+    fn new(file: &'a Arc<str>, text: &'a str, separator: u8, skipped: usize) -> Result<Self, Error> {
+        let stray = stray_quote(text.as_bytes(), separator);
+        // Tab-separated files are as often written with no quoting at all, and then a quote is just a character.
+        if let Some(offset) = stray.filter(|_| separator != b'\t') {
+            let cause =
+                "a quoted value is not closed where its cell ends; write a quote inside a quoted value twice (\"\")";
+            return Err(Error::at(Place::line(file, skipped + 1 + text[..offset].matches('\n').count()), cause));
         }
+        Ok(Self { file, text, separator, quoting: stray.is_none(), skipped, header: None })
     }
-    Ok(records)
+
+    /// The header and then the records, each with the line on which it starts. Blank ones and totals are left out.
+    fn records(&self) -> impl Iterator<Item = (Place, StringRecord)> {
+        // Text in memory gives no errors, since records may be of any length.
+        let records = reader(self.text, self.separator, self.quoting).into_records().flatten().filter_map(|record| {
+            let position = record.position().filter(|_| record.iter().any(|cell| !cell.trim().is_empty()))?;
+            // A record's position is that of the blank lines before it.
+            let blank = self.text.as_bytes()[position.byte() as usize..].iter().take_while(|&&byte| byte == b'\n');
+            Some((Place::line(self.file, self.skipped + position.line() as usize + blank.count()), record))
+        });
+        let mut records =
+            records.filter(|(_, record)| self.header.is_none() || !are_numbers(record) && !is_total(record)).peekable();
+        let header = self.header.clone().map(|header| (Place::line(self.file, 1), header));
+        header.into_iter().chain(std::iter::from_fn(move || {
+            records.next().filter(|(_, record)| records.peek().is_some() || !is_total(record))
+        }))
+    }
 }
 
 /// The offset of the first opening quote that is not closed at the end of a cell. The csv crate reads on past one,

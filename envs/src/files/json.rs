@@ -1,14 +1,16 @@
 //! Rows from JSON: one object per line, one array of objects, or one object of them by id.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
+use std::fmt;
 use std::sync::{Arc, LazyLock};
 
-use regex::{Captures, Regex};
+use regex::Regex;
+use serde::Deserializer;
+use serde::de::{MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Place, Row, same_name};
+use super::{Place, Row, Sink, same_name};
 use crate::columns::{ID, lookup};
 use crate::error::{Error, quote};
 
@@ -16,37 +18,43 @@ use crate::error::{Error, quote};
 const NOT_FINITE: [(&str, &str); 3] =
     [("NaN", r#""\u0000NaN""#), ("Infinity", r#""\u0000Infinity""#), ("-Infinity", r#""\u0000-Infinity""#)];
 
-pub(super) fn rows(file: &Arc<str>, text: &str, expected: &[&str]) -> Result<Vec<Row>, Error> {
-    let text = &*quote_not_finite(text);
-    let mut rows = Vec::new();
+pub(super) fn rows(file: &Arc<str>, text: String, expected: &[&str], sink: &mut dyn Sink) -> Result<(), Error> {
+    let text = &quote_not_finite(text);
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
     let (mut line, mut counted) = (1, 0);
     loop {
+        let is_first = stream.byte_offset() == 0;
         let start = text.len() - text[stream.byte_offset()..].trim_start_matches([' ', '\t', '\n']).len();
         line += text[counted..start].matches('\n').count();
         counted = start;
         let place = Place::line(file, line);
-        let Some(raw) = stream.next() else { return Ok(rows) };
+        let Some(raw) = stream.next() else { return Ok(()) };
         let raw = raw.map_err(|error| syntax_error(file, text, line, &error))?;
-        let value = parse(raw).map_err(|cause| Error::at(&place, cause))?;
-        let whole_file = rows.is_empty() && text[stream.byte_offset()..].trim().is_empty();
-        if whole_file && let Some(items) = contents(&value, raw, expected) {
-            let numbered = items.into_iter().zip(1..);
-            return numbered.map(|((id, item, raw), at)| row(Place::row(file, at), id, item.clone(), raw)).collect();
+        let whole_file = is_first && text[stream.byte_offset()..].trim().is_empty();
+        if whole_file && let Some(items) = contents(raw, expected) {
+            return items.zip(1..).try_for_each(|((id, raw), at)| sink.take(row(Place::row(file, at), id, raw)?));
         }
-        rows.push(row(place, None, value, raw)?);
+        sink.take(row(place, None, raw)?)?;
     }
 }
 
-fn quote_not_finite(text: &str) -> Cow<'_, str> {
+fn quote_not_finite(text: String) -> String {
     static TOKEN: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#""(?:\\.|[^"\\\n])*"|NaN|-?Infinity"#).expect("the pattern is valid"));
-    if !text.contains("NaN") && !text.contains("Infinity") {
-        return text.into();
+    let words = text.matches("NaN").count() + text.matches("Infinity").count();
+    if words == 0 {
+        return text;
     }
-    TOKEN.replace_all(text, |token: &Captures<'_>| {
-        NOT_FINITE.iter().find(|(word, _)| *word == &token[0]).map_or(&token[0], |(_, quoted)| quoted).to_owned()
-    })
+    let (mut quoted, mut copied) = (String::new(), 0);
+    for token in TOKEN.find_iter(&text) {
+        let Some((word, string)) = NOT_FINITE.iter().find(|(word, _)| *word == token.as_str()) else { continue };
+        if copied == 0 {
+            quoted.reserve_exact(text.len() + words * (string.len() - word.len()));
+        }
+        quoted.extend([&text[copied..token.start()], string]);
+        copied = token.end();
+    }
+    if copied == 0 { text } else { quoted + &text[copied..] }
 }
 
 fn members(raw: &RawValue) -> HashMap<String, &RawValue> {
@@ -57,30 +65,59 @@ fn items(raw: &RawValue) -> Vec<&RawValue> {
     serde_json::from_str(raw.get()).unwrap_or_default()
 }
 
-type Item<'a> = (Option<&'a str>, &'a Value, &'a RawValue);
+/// An object's members in order, and unparsed. As in a parsed one, a repeated key has its first place and last value.
+fn entries(raw: &RawValue) -> Option<Vec<(String, &RawValue)>> {
+    struct Entries;
+    impl<'a> Visitor<'a> for Entries {
+        type Value = Vec<(String, &'a RawValue)>;
 
-/// The rows of a value that is no task itself, each with its key if it has one.
-fn contents<'a>(value: &'a Value, raw: &'a RawValue, expected: &[&str]) -> Option<Vec<Item<'a>>> {
-    let object = match value {
-        Value::Array(rows) => return Some(rows.iter().zip(items(raw)).map(|(row, raw)| (None, row, raw)).collect()),
-        Value::Object(object) => object,
-        _ => return None,
-    };
-    let known = |value: &Value| {
-        let keys = value.as_object().into_iter().flat_map(|object| object.keys());
-        keys.filter(|key| expected.iter().any(|name| same_name(key, name))).count()
-    };
-    let raws = members(raw);
-    if known(value) == 0 && !object.is_empty() && object.values().all(Value::is_object) {
-        return object.iter().map(|(id, row)| Some((Some(id.as_str()), row, *raws.get(id)?))).collect();
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+            std::iter::from_fn(|| map.next_entry().transpose()).collect()
+        }
     }
-    // As in `{"description": "...", "data": [...]}`.
-    let mut lists = object.iter().filter(|(_, value)| value.get(0).is_some_and(Value::is_object));
-    let (Some((key, rows)), None) = (lists.next(), lists.next()) else { return None };
-    (known(value) == 0 || known(&rows[0]) > known(value)).then(|| contents(rows, raws.get(key)?, expected))?
+    let mut entries = serde_json::Deserializer::from_str(raw.get()).deserialize_map(Entries).ok()?;
+    let mut by_key: Vec<usize> = (0..entries.len()).collect();
+    by_key.sort_by_key(|&at| &entries[at].0);
+    let mut is_kept = vec![true; entries.len()];
+    for pair in by_key.windows(2).rev() {
+        if entries[pair[0]].0 == entries[pair[1]].0 {
+            (entries[pair[0]].1, is_kept[pair[1]]) = (entries[pair[1]].1, false);
+        }
+    }
+    let mut is_kept = is_kept.into_iter();
+    entries.retain(|_| is_kept.next() == Some(true));
+    Some(entries)
 }
 
-fn row(place: Place, id: Option<&str>, value: Value, raw: &RawValue) -> Result<Row, Error> {
+type Items<'a> = Box<dyn Iterator<Item = (Option<String>, &'a RawValue)> + 'a>;
+
+/// The rows of a value that is no task itself, each with its key if it has one.
+fn contents<'a>(raw: &'a RawValue, expected: &[&str]) -> Option<Items<'a>> {
+    if raw.get().starts_with('[') {
+        return Some(Box::new(items(raw).into_iter().map(|row| (None, row))));
+    }
+    let known = |entries: &[(String, &RawValue)]| {
+        entries.iter().filter(|(key, _)| expected.iter().any(|name| same_name(key, name))).count()
+    };
+    let object = entries(raw)?;
+    let own = known(&object);
+    if own == 0 && !object.is_empty() && object.iter().all(|(_, row)| row.get().starts_with('{')) {
+        return Some(Box::new(object.into_iter().map(|(id, row)| (Some(id), row))));
+    }
+    // As in `{"description": "...", "data": [...]}`.
+    let is_of_objects =
+        |list: &RawValue| list.get().strip_prefix('[').is_some_and(|it| it.trim_start().starts_with('{'));
+    let mut lists = object.iter().map(|(_, value)| *value).filter(|value| is_of_objects(value));
+    let (Some(rows), None) = (lists.next(), lists.next()) else { return None };
+    (own == 0 || known(&entries(items(rows)[0])?) > own).then(|| contents(rows, expected))?
+}
+
+fn row(place: Place, id: Option<String>, raw: &RawValue) -> Result<Row, Error> {
+    let value = parse(raw).map_err(|cause| Error::at(&place, cause))?;
     let Value::Object(columns) = value else {
         return Err(Error::at(
             place,

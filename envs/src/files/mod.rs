@@ -3,13 +3,14 @@
 mod arrow;
 mod delimited;
 mod json;
+mod packed;
 mod parquet;
 
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::fmt;
 use std::io::{self, ErrorKind, Read};
-use std::panic::{self, UnwindSafe};
+use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::sync::{Arc, Once};
 
@@ -18,10 +19,11 @@ use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 pub(crate) use self::arrow::saved_files;
+pub(crate) use self::packed::Rows;
 use crate::error::Error;
 use crate::source::File;
 
-/// The most that one file may hold, after decompression. Tasks are kept in memory.
+/// The most that one file may hold, after decompression.
 const MAX_BYTES: u64 = 2 << 30;
 
 /// What a value of Parquet or Arrow counts for besides its text, however well a run of them packs.
@@ -42,15 +44,30 @@ pub(crate) struct Row {
 /// The columns whose numbers stand for the names of classes, with those names.
 pub(crate) type Classes = Vec<(String, Vec<String>)>;
 
-/// Gives the rows the `ClassLabel` features that `datasets` noted under the key `huggingface` of their file.
-fn with_classes(mut rows: Vec<Row>, metadata: Option<&String>) -> Vec<Row> {
-    let metadata: Value = metadata.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-    let features = metadata["info"]["features"].as_object().into_iter().flatten();
+/// The `ClassLabel` features that `datasets` noted under the key `huggingface` of a file.
+fn classes(metadata: Option<&String>) -> Option<Arc<Classes>> {
+    let metadata: Value = serde_json::from_str(metadata?).ok()?;
+    let features = metadata["info"]["features"].as_object()?.iter();
     let names =
         |(column, feature): (&String, &Value)| Some((column.clone(), Vec::deserialize(&feature["names"]).ok()?));
-    let classes = Arc::new(features.filter_map(names).collect::<Classes>());
-    rows.iter_mut().for_each(|row| row.classes = Some(classes.clone()));
-    rows
+    Some(Arc::new(features.filter_map(names).collect()))
+}
+
+/// Takes the rows of a file one at a time, so that they need never all be in memory.
+pub(crate) trait Sink {
+    fn take(&mut self, row: Row) -> Result<(), Error>;
+
+    /// Told, before they are taken, how many bytes the file itself will hold while its rows are read.
+    fn make_room(&mut self, _bytes: u64) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+impl<F: FnMut(Row)> Sink for F {
+    fn take(&mut self, row: Row) -> Result<(), Error> {
+        self(row);
+        Ok(())
+    }
 }
 
 /// How the numbers in a row's text may have been written, from the least doubtful way to the most.
@@ -128,27 +145,37 @@ pub(crate) fn joint_digest(digests: &[String]) -> String {
 
 /// Returns a file's rows and the digest of its bytes. A table's header is the row that names one of `expected`.
 pub(crate) fn read(file: &File, expected: &[&str]) -> Result<(Vec<Row>, String), Error> {
+    let mut rows = Vec::new();
+    let digest = read_into(file, expected, &mut |row| rows.push(row))?;
+    Ok((rows, digest))
+}
+
+/// As `read`, a row at a time.
+pub(crate) fn read_into(file: &File, expected: &[&str], sink: &mut dyn Sink) -> Result<String, Error> {
     let name: Arc<str> = file.name.as_str().into();
+    let stated = std::fs::metadata(&file.path).map_or(0, |metadata| metadata.len());
+    sink.make_room(if stated <= MAX_BYTES { stated } else { 0 })?;
     let mut bytes = read_bytes(file)?;
     let digest = sha256(&bytes);
     if bytes.starts_with(&[0x1f, 0x8b]) {
-        bytes = gunzip(&bytes).map_err(|cause| Error::at(&name, cause))?;
+        bytes = gunzip(&name, &bytes, sink)?;
     }
+    sink.make_room(bytes.len() as u64)?;
     if let Some(cause) = not_tasks(&bytes) {
         return Err(Error::at(&name, cause));
     }
-    let rows = match format_of(&name) {
-        Some(Format::Parquet) => parquet::rows(&name, bytes)?,
-        _ if bytes.starts_with(b"PAR1") => parquet::rows(&name, bytes)?,
-        Some(Format::Arrow) => arrow::rows(&name, &bytes)?,
+    match format_of(&name) {
+        Some(Format::Parquet) => parquet::rows(&name, bytes, sink)?,
+        _ if bytes.starts_with(b"PAR1") => parquet::rows(&name, bytes, sink)?,
+        Some(Format::Arrow) => arrow::rows(&name, &bytes, sink)?,
         _ if bytes.starts_with(arrow::STREAM_MAGIC) || bytes.starts_with(arrow::FILE_MAGIC) => {
-            arrow::rows(&name, &bytes)?
+            arrow::rows(&name, &bytes, sink)?
         }
-        Some(Format::Delimited) => delimited::rows(&name, &decode(&name, &bytes)?, expected)?,
+        Some(Format::Delimited) => delimited::rows(&name, &decode(&name, bytes)?, expected, sink)?,
         // A pipe has no ending to go by.
-        Some(Format::Json) | None => json::rows(&name, &decode(&name, &bytes)?, expected)?,
-    };
-    Ok((rows, digest))
+        Some(Format::Json) | None => json::rows(&name, decode(&name, bytes)?, expected, sink)?,
+    }
+    Ok(digest)
 }
 
 /// The rows of a local file that holds no tasks, each with where a user finds it.
@@ -158,15 +185,19 @@ pub fn read_rows(path: &Path, expected: &[&str]) -> Result<Vec<(String, Columns)
 }
 
 pub(crate) fn read_text(file: &File) -> Result<String, Error> {
-    Ok(decode(&file.name.as_str().into(), &read_bytes(file)?)?.into_owned())
+    decode(&file.name.as_str().into(), read_bytes(file)?)
 }
 
 fn read_bytes(file: &File) -> Result<Vec<u8>, Error> {
     // The stated length refuses a large file at once. A pipe states none.
     let read = || -> io::Result<Option<Vec<u8>>> {
         let (opened, mut bytes) = (std::fs::File::open(&file.path)?, Vec::new());
-        let fits = opened.metadata()?.len() <= MAX_BYTES
-            && opened.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 <= MAX_BYTES;
+        let stated = opened.metadata()?.len();
+        if stated > MAX_BYTES {
+            return Ok(None);
+        }
+        bytes.try_reserve_exact(stated as usize)?;
+        let fits = opened.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 <= MAX_BYTES;
         Ok(fits.then_some(bytes))
     };
     let cause = match read() {
@@ -186,15 +217,16 @@ fn read_bytes(file: &File) -> Result<Vec<u8>, Error> {
 }
 
 /// Measures first, so that a small file cannot fill the memory before it is refused.
-fn gunzip(packed: &[u8]) -> Result<Vec<u8>, String> {
+fn gunzip(name: &str, packed: &[u8], sink: &mut dyn Sink) -> Result<Vec<u8>, Error> {
     let decoder = || flate2::read::MultiGzDecoder::new(packed);
-    let damaged = |error| format!("cannot decompress: {error}; copy or download it again");
+    let damaged = |error| Error::at(name, format!("cannot decompress: {error}; copy or download it again"));
     let length = io::copy(&mut decoder().take(MAX_BYTES + 1), &mut io::sink()).map_err(damaged)?;
     if length > MAX_BYTES {
-        return Err(too_large("unpacks to"));
+        return Err(Error::at(name, too_large("unpacks to")));
     }
+    sink.make_room(packed.len() as u64 + length)?;
     let mut bytes = Vec::new();
-    bytes.try_reserve_exact(length as usize).map_err(|_| "there is not enough memory to unpack it")?;
+    bytes.try_reserve_exact(length as usize).map_err(|_| Error::at(name, "there is not enough memory to unpack it"))?;
     decoder().read_to_end(&mut bytes).map_err(damaged)?;
     Ok(bytes)
 }
@@ -204,7 +236,7 @@ fn too_large(verb: &str) -> String {
 }
 
 /// The readers of Parquet and Arrow panic on some damaged files. That is bad input, so it must not be printed as a crash.
-fn catch_quietly<T>(read: impl FnOnce() -> T + UnwindSafe) -> std::thread::Result<T> {
+fn catch_quietly<T>(read: impl FnOnce() -> T) -> std::thread::Result<T> {
     thread_local!(static QUIET: Cell<bool> = const { Cell::new(false) });
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
@@ -216,7 +248,7 @@ fn catch_quietly<T>(read: impl FnOnce() -> T + UnwindSafe) -> std::thread::Resul
         }));
     });
     QUIET.set(true);
-    let result = panic::catch_unwind(read);
+    let result = panic::catch_unwind(AssertUnwindSafe(read));
     QUIET.set(false);
     result
 }
@@ -245,9 +277,27 @@ fn not_tasks(bytes: &[u8]) -> Option<&'static str> {
 }
 
 /// UTF-8, or what a byte order mark says, with every line ending made `\n`.
-pub(crate) fn decode<'a>(name: &Arc<str>, bytes: &'a [u8]) -> Result<Cow<'a, str>, Error> {
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-    let text = if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text };
+pub(crate) fn decode<'a>(name: &Arc<str>, bytes: impl Into<Cow<'a, [u8]>>) -> Result<String, Error> {
+    let bytes = bytes.into();
+    // UTF-8 stays where it is, since the file may be much of the memory.
+    let (mut bytes, malformed) = match encoding_rs::UTF_8.decode(&bytes) {
+        (Cow::Owned(text), _, malformed) => (text.into_bytes(), malformed),
+        (Cow::Borrowed(text), _, malformed) => {
+            let mark = bytes.len() - text.len();
+            let mut bytes = bytes.into_owned();
+            bytes.drain(..mark);
+            (bytes, malformed)
+        }
+    };
+    if bytes.contains(&b'\r') {
+        let mut previous = 0;
+        bytes.retain_mut(|byte| {
+            let is_second_half = (std::mem::replace(&mut previous, *byte), *byte) == (b'\r', b'\n');
+            *byte = if *byte == b'\r' { b'\n' } else { *byte };
+            !is_second_half
+        });
+    }
+    let text = String::from_utf8(bytes).map_err(|error| Error::at(name, error))?;
     let (culprit, cause) = match malformed {
         true => ('\u{fffd}', "the text is not UTF-8; save the file as UTF-8 (in a spreadsheet, as \"CSV UTF-8\")"),
         false => ('\0', "a NUL character; remove it, or if the file is UTF-16, save it as UTF-8"),

@@ -8,26 +8,30 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use serde_json::Value;
 
-use super::{Columns, MAX_BYTES, Place, Row, VALUE_BYTES, catch_quietly, float, too_large, with_classes};
+use super::{Columns, MAX_BYTES, Place, Row, Sink, VALUE_BYTES, catch_quietly, classes, float, too_large};
 use crate::error::Error;
 
 /// As for JSON.
 const MAX_DEPTH: usize = 127;
 
-pub(super) fn rows(file: &Arc<str>, bytes: Vec<u8>) -> Result<Vec<Row>, Error> {
-    let read = || -> Result<Result<Vec<Row>, String>, ParquetError> {
+pub(super) fn rows(file: &Arc<str>, bytes: Vec<u8>, sink: &mut dyn Sink) -> Result<(), Error> {
+    let read = || -> Result<Result<(), Error>, ParquetError> {
         let reader = SerializedFileReader::new(bytes::Bytes::from(bytes))?;
         if let Some(cause) = refusal(&reader)? {
-            return Ok(Err(cause));
+            return Ok(Err(Error::at(file, cause)));
         }
-        let rows = reader.get_row_iter(None)?.zip(1..);
-        let rows = rows.map(|(row, number)| row.map(|row| Row::new(Place::row(file, number), object(&row))));
         let mut notes = reader.metadata().file_metadata().key_value_metadata().into_iter().flatten();
-        let note = notes.find(|note| note.key == "huggingface").and_then(|note| note.value.as_ref());
-        Ok(Ok(with_classes(rows.collect::<Result<_, _>>()?, note)))
+        let classes = classes(notes.find(|note| note.key == "huggingface").and_then(|note| note.value.as_ref()));
+        for (row, number) in reader.get_row_iter(None)?.zip(1..) {
+            let row = Row { classes: classes.clone(), ..Row::new(Place::row(file, number), object(&row?)) };
+            if let Err(refusal) = sink.take(row) {
+                return Ok(Err(refusal));
+            }
+        }
+        Ok(Ok(()))
     };
     let cause = match catch_quietly(read) {
-        Ok(Ok(rows)) => return rows.map_err(|cause| Error::at(file, cause)),
+        Ok(Ok(taken)) => return taken,
         Ok(Err(error)) => error.to_string(),
         Err(_) => "a page is damaged".to_owned(),
     };

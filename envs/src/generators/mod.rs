@@ -13,10 +13,11 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 pub(crate) use self::random::Random;
 use crate::environment::Split;
-use crate::files::{Columns, Place, Row, sha256};
+use crate::files::{Columns, Place, Row, Rows};
 use crate::kinds::Kind;
 
 pub(crate) const MAX_COUNT: usize = 1_000_000;
@@ -109,14 +110,14 @@ impl Draw {
 
 impl Generator {
     /// Up to `count` distinct rows, of each level in turn, and their digest. A larger count only appends rows.
-    pub fn rows(&self, split: Split, levels: RangeInclusive<u32>, count: usize) -> (Vec<Row>, String) {
+    pub fn rows(&self, split: Split, levels: RangeInclusive<u32>, count: usize) -> (Rows, String) {
         let (stream, is_mixed) = (if split == Split::Train { "train" } else { "eval" }, levels.start() < levels.end());
         let open = |level| {
             let name: Arc<str> = format!("{} level {level} {stream}", self.name).into();
             (level, Random::keyed(&name), name)
         };
         let mut streams: VecDeque<_> = levels.map(open).collect();
-        let (mut rows, mut seen) = (Vec::new(), HashSet::new());
+        let (mut rows, mut seen, mut digest) = (Rows::default(), HashSet::new(), Sha256::new());
         while rows.len() < count
             && let Some((level, mut random, name)) = streams.pop_front()
         {
@@ -125,12 +126,12 @@ impl Generator {
                 continue;
             };
             draw.columns.extend(is_mixed.then(|| (LEVEL.to_owned(), level.into())));
-            rows.push(Row::new(Place::row(&name, rows.len() + 1), draw.columns));
+            // The rows themselves, so that a resumed run also notices a build whose generator has changed.
+            digest.update(format!("{}\n", Value::from(draw.columns.clone())));
+            rows.push(&Row::new(Place::row(&name, rows.len() + 1), draw.columns));
             streams.push_back((level, random, name));
         }
-        // The rows themselves, so that a resumed run also notices a build whose generator has changed.
-        let lines: String = rows.iter().map(|row| format!("{}\n", Value::from(row.columns.clone()))).collect();
-        (rows, sha256(lines.as_bytes()))
+        (rows, hex::encode(digest.finalize()))
     }
 }
 

@@ -122,7 +122,7 @@ fn a_bad_file_is_refused_with_its_row_and_cause() {
         ("a.jsonl", after_a_good_row(r#"{"question": "q"}"#), "line 3", "columns = { answer ="),
         ("a.jsonl", after_a_good_row(r#"{"question": "q", "answer": null}"#), "line 3", "`answer` is empty"),
         ("a.jsonl", after_a_good_row(r#"{"question": 5, "answer": "1"}"#), "line 3", "must be text"),
-        ("a.jsonl", format!("{}{}", "[".repeat(100_000), "]".repeat(100_000)).into(), "line 1", "127 levels"),
+        ("a.jsonl", format!("{}{}", "[".repeat(100_000), "]".repeat(100_000)).into(), "row 1", "127 levels"),
         ("a.json", format!("[{FIRST}, {{\"answer\": 1}}]").into(), "row 2", "no column for the question"),
         ("a.json", format!("[{FIRST},\n{SECOND},\nTrue]").into(), "line 3", "json.dumps"),
         ("a.jsonl", b"\n".into(), "a.jsonl", "no rows"),
@@ -281,4 +281,23 @@ proptest! {
             Err(error) => prop_assert!(error.to_string().contains(name), "{error}"),
         }
     }
+}
+
+#[test]
+fn tasks_keep_their_rows_numbers_across_many_bad_rows() {
+    let row = |number: usize| format!("Is it {number}?,{}\n", if number % 7 < 2 { "" } else { "yes" });
+    let table = format!("question,answer\r\n{}", (1..=2500).map(row).collect::<String>());
+    let tasks = tasks_of("a.csv", table.as_bytes(), "kind = 'math'\nskip_bad_rows = true").unwrap();
+    let expected =
+        (1..=2500).filter(|number| number % 7 >= 2).map(|it| (format!("train/{it}"), format!("Is it {it}?")));
+    assert!(tasks.into_iter().map(|mut task| (task.id, task.prompt.remove(0).content)).eq(expected));
+}
+
+#[test]
+fn a_repeated_key_has_its_first_place_and_last_row() {
+    let row = |text: &str| format!(r#"{{"question": "{text}", "answer": 1}}"#);
+    let file = format!(r#"{{"b": {}, "a": {}, "b": {}, "b": {}}}"#, row("1?"), row("2?"), row("3?"), row("4?"));
+    let tasks = tasks_of("a.json", file.as_bytes(), "kind = 'math'").unwrap();
+    let found: Vec<_> = tasks.iter().map(|task| (&*task.id, &*task.prompt[0].content)).collect();
+    assert_eq!(found, [("train/b", "4?"), ("train/a", "2?")]);
 }

@@ -192,3 +192,21 @@ fn a_query_is_its_first_64_words() {
     assert!(replies[0].contains("is a town"), "{}", replies[0]);
     assert_eq!(replies[1..], ["Nothing found."; 2]);
 }
+
+#[test]
+fn tasks_stay_within_the_memory_budget() {
+    let project = Project::new();
+    let check = |file: &str| {
+        project.capped(&format!("check run.toml --limit 1 --set memory.budget=1MB --set env.0.tasks={file}"))
+    };
+    let table = |rows: usize| format!("question,answer\n{}", format!("{},1\n", "Why? ".repeat(2000)).repeat(rows));
+    // Whatever the budget, 16 MiB are allowed: enough for a file of 6 MB and its rows, and for one of 10 MB alone.
+    project.write("fits.csv", &table(600));
+    project.write("rows.csv", &table(1000));
+    std::fs::File::create(project.path("file.csv")).unwrap().set_len(1 << 30).unwrap();
+    project.write("run.toml", "[[env]]\nkind = 'math'");
+    check("fits.csv").expect(0, &["600 train"]);
+    for file in ["rows.csv", "file.csv"] {
+        check(file).expect(2, &[file, "do not fit in `memory.budget`, 1.0 MB"]);
+    }
+}

@@ -44,22 +44,23 @@ impl Job {
     }
 
     fn overlong(&self, env: &Env) -> Result<Option<Finding>> {
-        let mut cases = Vec::new();
+        let (mut cases, mut count) = (Vec::new(), 0);
         for (split, max_tokens) in
             [(Split::Train, self.config.sampling.max_tokens), (Split::Eval, self.config.eval_max_tokens())]
         {
             let (tasks, limit) = (env.tasks(split), self.prompt_limit(max_tokens)?);
             let lengths: Vec<usize> =
                 tasks.par_iter().map(|task| Ok(self.prompt(env, &task)?.len())).collect::<Result<_>>()?;
-            let overlong = lengths.into_iter().enumerate().filter(|&(_, length)| length > limit);
-            cases.extend(overlong.map(|(index, length)| Case {
+            let overlong = lengths.iter().copied().enumerate().filter(|&(_, length)| length > limit);
+            count += lengths.iter().filter(|&&length| length > limit).count();
+            cases.extend(overlong.take(Case::MOST - cases.len()).map(|(index, length)| Case {
                 task_id: tasks.at(index).id,
                 detail: format!("{length} tokens; the limit is {limit}"),
             }));
         }
-        let all = cases.len() == env.tasks(Split::Train).len() + env.tasks(Split::Eval).len();
+        let all = count == env.tasks(Split::Train).len() + env.tasks(Split::Eval).len();
         let severity = if all { Severity::Fatal } else { Severity::Warning };
-        let summary = format!("{} prompts are too long, and would be skipped", cases.len());
+        let summary = format!("{count} prompts are too long, and would be skipped");
         Ok((!cases.is_empty()).then_some(Finding { severity, check: "overlong", summary, cases }))
     }
 }

@@ -66,7 +66,8 @@ pub(crate) fn context_for<'a>(purpose: Purpose, config: &Config, hub: &'a dyn Hu
     let models = Runner::new(config, hub, purpose);
     let mut sandbox = config.sandbox.clone();
     sandbox.workers.get_or_insert(config.cores().min(1024));
-    Context::new(sandbox, private, hub).with_models(models, purpose.trust(), config.seed)
+    let (bytes, limit) = crate::memory::for_tasks(config);
+    Context::new(sandbox, private, hub).within(bytes, limit).with_models(models, purpose.trust(), config.seed)
 }
 
 pub(crate) fn load_envs(config: &Config, hub: &dyn Hub) -> Result<Vec<Loaded>> {

@@ -52,7 +52,7 @@ impl Progress {
 pub(crate) struct Cursor {
     positions: Vec<Position>,
     /// Each environment's current epoch, and the order of its tasks in it.
-    orders: Vec<Option<(u64, Vec<usize>)>>,
+    orders: Vec<Option<(u64, Vec<u32>)>>,
     /// One for each environment, or none.
     curricula: Vec<Curriculum>,
     /// The groups of the current step, with no counts yet.
@@ -62,7 +62,7 @@ pub(crate) struct Cursor {
 impl Cursor {
     pub fn new(job: &Job) -> Self {
         let curriculum = |Env { environment, .. }: &Env| {
-            let levels = environment.tasks(Split::Train).iter().filter_map(|task| environment.level(&task));
+            let levels = environment.tasks(Split::Train).iter().map_while(|task| environment.level(&task));
             Curriculum::new(job.config.sampling.group_size, levels)
         };
         Self {
@@ -161,11 +161,11 @@ impl Cursor {
         let order = &mut self.orders[index];
         order.take_if(|(known, _)| *known != epoch);
         let (_, order) = order.get_or_insert_with(|| {
-            let mut order: Vec<usize> = (0..count).collect();
-            order.sort_by_cached_key(|&task| random(&[SHUFFLE, job.config.seed, index as u64, epoch, task as u64]));
+            let mut order: Vec<u32> = (0..count as u32).collect();
+            order.sort_by_cached_key(|&task| random(&[SHUFFLE, job.config.seed, index as u64, epoch, task.into()]));
             (epoch, order)
         });
-        order[offset]
+        order[offset] as usize
     }
 }
 

@@ -10,16 +10,18 @@ use rlvr_envs::Split;
 use rlvr_model::{BackendKind, Footprint, Reserve, Settings};
 use sysinfo::{ProcessesToUpdate, System};
 
-use crate::config::{History, Method};
+use crate::config::{Device, History, Method};
 use crate::job::{Env, Job};
-use crate::{Error, Result};
+use crate::{Config, Error, Result};
 
 /// The smallest micro-batch. It is the CPU's under any budget, because a change would change the rounding.
 const MICRO_BATCH: usize = 512;
 /// What a manifest may name as its step's micro-batch.
 pub(crate) const MICRO_BATCHES: RangeInclusive<usize> = MICRO_BATCH..=8192;
-/// Only the tasks with the most text are tokenised to find the longest prompt.
-const LONGEST: usize = 8;
+/// What shuffling takes for each training task, in bytes.
+const SHUFFLING: u64 = 20;
+/// So much is always there for tasks. A budget that is short of it is refused by the plan, which says what the job needs.
+const LEAST_FOR_TASKS: u64 = 16 << 20;
 
 /// A job's memory, in bytes.
 #[derive(Clone, Copy, Debug)]
@@ -117,6 +119,16 @@ pub(crate) fn measure() -> (u64, u64) {
     (total, process.map_or(0, |process| process.memory()))
 }
 
+/// The bytes that a config's tasks may take, and what to call that limit. On a GPU `memory.budget` is not the host's.
+pub(crate) fn for_tasks(config: &Config) -> (u64, String) {
+    let is_on_cpu = || config.model.device != Device::Cuda && !matches!(config.open_gpu(), Ok(Some(_)));
+    let given = config.memory.budget.filter(|_| is_on_cpu()).map(|budget| budget.0);
+    let budget = cpu::machine(given, config).budget;
+    let whose = if given.is_some() { "`memory.budget`" } else { "80% of the machine's memory" };
+    let name = format!("{whose}, {}", ByteSize(budget).display().si());
+    (budget.saturating_sub(measure().1).max(LEAST_FOR_TASKS), name)
+}
+
 fn peak() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let kilobytes: u64 = status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()?;
@@ -128,7 +140,7 @@ impl Job {
         let mut longest = recorded;
         for env in &self.envs {
             for tasks in [Split::Train, Split::Eval].map(|split| env.tasks(split)) {
-                for index in tasks.longest(LONGEST) {
+                for index in tasks.longest() {
                     longest = longest.max(self.prompt(env, &tasks.at(index))?.len());
                 }
             }
@@ -145,7 +157,13 @@ impl Job {
         let budget = self.config.memory.budget.map(|budget| budget.0);
         Ok(match self.backend {
             BackendKind::Cuda => gpu::machine(budget, self.gpu().map(|gpu| gpu.memory()).transpose()?.map(|it| it.0)),
-            _ => cpu::machine(budget, &self.config),
+            // The tasks themselves are in what the process holds already.
+            _ => {
+                let shuffled =
+                    self.envs.iter().filter(|env| env.config.shuffle()).map(|env| env.tasks(Split::Train).len());
+                let machine = cpu::machine(budget, &self.config);
+                Machine { outside: machine.outside + SHUFFLING * shuffled.sum::<usize>() as u64, ..machine }
+            }
         })
     }
 
