@@ -25,6 +25,7 @@ mod numeric;
 mod parameters;
 mod parser;
 mod parts;
+mod plain;
 mod powers;
 mod prose;
 mod question;

@@ -22,7 +22,7 @@ impl Program {
             return Err("the response is longer than 1 MiB");
         }
         let reply = reply.replace("\r\n", "\n");
-        let kinds = blocks(&reply);
+        let kinds = blocks(&reply, task);
         let found = kinds.iter().find_map(|blocks| Some((blocks, solution(blocks, task)?)));
         let (blocks, index) = match (found, kinds.iter().find(|blocks| !blocks.is_empty())) {
             (Some(found), _) => found,
@@ -73,16 +73,19 @@ impl Program {
 /// The block that answers the task. A model that corrects itself does so further down, while the usage examples,
 /// outlines and excerpts that follow a solution are not whole.
 fn solution(blocks: &[String], task: &Task) -> Option<usize> {
-    let has_any = |block: &str, parts: &[&str]| parts.iter().any(|part| block.contains(part));
     let starts = |block: &String| match task.python() {
         Some(tests) => solves(block, &tests.entry),
-        None => has_any(block, &["input(", "stdin", "open(0", "read(0"]),
+        None => ["input(", "stdin", "open(0", "read(0"].iter().any(|part| block.contains(part)),
     };
-    let is_whole = |block: &String| match task.python() {
+    let whole = blocks.iter().rposition(|block| starts(block) && is_whole(block, task));
+    whole.or_else(|| blocks.iter().rposition(starts))
+}
+
+fn is_whole(block: &str, task: &Task) -> bool {
+    match task.python() {
         Some(_) => block.lines().map(str::trim).any(|line| !is_outline(line)),
-        None => has_any(block, &["print(", "write"]),
-    };
-    blocks.iter().rposition(|block| starts(block) && is_whole(block)).or_else(|| blocks.iter().rposition(starts))
+        None => block.contains("print(") || block.contains("write"),
+    }
 }
 
 fn solves(code: &str, entry: &str) -> bool {
@@ -141,7 +144,7 @@ fn only_defines(code: &str) -> bool {
 }
 
 /// The fenced blocks of Python, and those with no language.
-fn blocks(reply: &str) -> [Vec<String>; 2] {
+fn blocks(reply: &str, task: &Task) -> [Vec<String>; 2] {
     let (mut python, mut unnamed) = (Vec::new(), Vec::new());
     // A reply that starts with code and then has a bare fence closes a block that the prompt opened.
     let continues = reply.split_once("\n```\n").is_some_and(|(code, _)| {
@@ -163,6 +166,14 @@ fn blocks(reply: &str) -> [Vec<String>; 2] {
             if closed {
                 break;
             }
+        }
+        // A block that the reply's end cuts off does not displace a whole one.
+        if !closed
+            && [&python, &unnamed]
+                .iter()
+                .any(|whole: &&Vec<String>| solution(whole, task).is_some_and(|at| is_whole(&whole[at], task)))
+        {
+            break;
         }
         match language.to_lowercase().split(':').next().unwrap_or_default() {
             "python" | "python3" | "py" | "py3" => python.push(block),

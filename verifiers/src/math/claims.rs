@@ -196,7 +196,7 @@ impl<'a> Prose<'a> {
     }
 
     /// Whether the formula at `at` says when or how, as in "in 3 days" and "by selling 9 eggs".
-    fn is_circumstance(&self, at: usize) -> bool {
+    pub fn is_circumstance(&self, at: usize) -> bool {
         let lead = at.wrapping_sub(1 + usize::from(self.word(at.wrapping_sub(1)).ends_with("ing")));
         self.is(lead, &["for", "in", "per", "after", "on", "at", "by", "from", "over"])
             && self.pieces[at].stress == Stress::Plain
@@ -204,7 +204,7 @@ impl<'a> Prose<'a> {
     }
 
     /// A formula with those joined to it by commas, "and", "or" or nothing at all.
-    fn list_around(&self, at: usize) -> Range<usize> {
+    pub fn list_around(&self, at: usize) -> Range<usize> {
         let joins = |piece: &Piece| piece.kind == Kind::Comma || piece.is(&["and", "or", "或", "和"]);
         // A calculation or a remark in brackets starts a statement of its own.
         let continues = |at: usize, joined: bool| {

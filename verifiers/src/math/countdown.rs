@@ -82,7 +82,12 @@ impl Puzzle {
         let prose = reply(response, format)?;
         let mut places: Vec<usize> = prose.marks().collect();
         if places.is_empty() {
-            places.extend(last_expression(&prose));
+            places.extend(prose.phrases().filter(|&at| self.is_candidate(&prose, at)));
+        }
+        if places.is_empty() {
+            // The steps of a check, or a remark such as "which is 9", may follow the expression.
+            let last = |test: &dyn Fn(usize) -> bool| (0..prose.pieces.len()).rfind(|&at| test(at));
+            places.extend(last(&|at| self.is_candidate(&prose, at)).or_else(|| last_expression(&prose)));
         }
         if places.iter().any(|&at| prose.is_qualified(&(at..at + 1))) {
             return Err("denies or qualifies its expression".into());
@@ -98,6 +103,17 @@ impl Puzzle {
             self.check(text).map_err(|problem| format!("{} {problem}", quote(text)))?;
         }
         texts.into_iter().next_back().ok_or_else(|| "no expression".into())
+    }
+
+    /// Whether the formula at `at` starts or ends with an expression of all the numbers, right or wrong.
+    fn is_candidate(&self, prose: &Prose<'_>, at: usize) -> bool {
+        let has_all = |side: &str| {
+            let runs = side.split(|c: char| !c.is_ascii_digit()).filter(|run| !run.is_empty());
+            let mut used: Vec<_> = runs.filter_map(|run| whole(&run.into())).collect();
+            used.sort();
+            used == self.numbers && is_sum(side)
+        };
+        prose.is_math(at) && prose.pieces[at].text.split('=').take(2).any(has_all)
     }
 
     fn check(&self, text: &str) -> Result<(), String> {
@@ -137,9 +153,12 @@ impl Puzzle {
     }
 }
 
-/// The last formula that holds an operation, so that "(1 + 2) * 3, which is 9" is read as the expression.
+fn is_sum(text: &str) -> bool {
+    text.trim_start_matches('-').contains(['+', '-', '*', '/', '×', '÷', '−', 'x', '\\'])
+}
+
+/// The last formula that holds an operation, or else the last.
 fn last_expression(prose: &Prose<'_>) -> Option<usize> {
-    let is_sum = |text: &str| text.trim_start_matches('-').contains(['+', '-', '*', '/', '×', '÷', '−', 'x', '\\']);
     let last = |test: &dyn Fn(&str) -> bool| prose.pieces.iter().rposition(|p| p.kind == Kind::Math && test(p.text));
     last(&is_sum).or_else(|| last(&|_| true))
 }

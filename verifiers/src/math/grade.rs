@@ -10,7 +10,7 @@ use super::gold::{Gold, combine};
 use super::hedges::REPLIES;
 use super::limits::{MAX_CLAIMS, MAX_TEXT};
 use super::prose::{Kind, Prose};
-use super::{AnswerFormat, directions, echo, parts, question, quote, words};
+use super::{AnswerFormat, directions, echo, parts, plain, question, quote, words};
 use crate::Response;
 
 /// Why a response fails.
@@ -48,6 +48,9 @@ pub(super) fn distinct(texts: impl Iterator<Item = String>) -> Result<Vec<String
 /// The answer as it was given, right or wrong.
 pub(super) fn answer(gold: &Gold, question: &str, response: &Response, format: AnswerFormat) -> Option<String> {
     let prose = reply(response, format).ok()?;
+    if let Some(named) = in_plain_words(gold, question, response, &prose) {
+        return Some(named);
+    }
     let stated = Grader { gold: &gold.formula, algebra: gold.algebra.fresh(), prose: &prose }.stated(question).ok()?;
     // Against a number, the grader reads a reply that has none as words, only to fail it.
     (gold.formula.is_wordy() || format.is_followed_by(response)).then_some(stated.given.text)
@@ -57,7 +60,20 @@ pub(super) fn answer(gold: &Gold, question: &str, response: &Response, format: A
 pub(super) fn grade(gold: &Gold, question: &str, response: &Response, format: AnswerFormat) -> Result<String, Failure> {
     let prose = reply(response, format)?;
     let against = |formula| grade_against(formula, gold.algebra.fresh(), question, &prose);
-    against(&gold.formula).or_else(|failure| gold.others.iter().find_map(|other| against(other).ok()).ok_or(failure))
+    against(&gold.formula).or_else(|failure| {
+        let other = gold.others.iter().find_map(|other| against(other).ok());
+        other.or_else(|| in_plain_words(gold, question, response, &prose)).ok_or(failure)
+    })
+}
+
+/// The gold, where a reply that marks no answer is a sentence that names it.
+fn in_plain_words(gold: &Gold, question: &str, response: &Response, prose: &Prose<'_>) -> Option<String> {
+    // The lexer knows no accents, so a name is compared here even where it is the whole of a box.
+    let reply = match &prose.pieces[..] {
+        [only] if matches!(only.kind, Kind::Marked(_)) => only.text.trim_start_matches("\\text"),
+        _ => response.reply().filter(|_| prose.formats.is_empty())?,
+    };
+    gold.formulas().map(|formula| &formula.text).find(|text| plain::names(text, question, reply)).cloned()
 }
 
 fn grade_against(gold: &Formula, mut algebra: Algebra, question: &str, prose: &Prose<'_>) -> Result<String, Failure> {
@@ -121,6 +137,9 @@ fn grade_against(gold: &Formula, mut algebra: Algebra, question: &str, prose: &P
     {
         return Err(format!("{} restates the problem without working it out", quote(&given.text)));
     }
+    if converted.is_none() && echo::leaves_arithmetic(grader.gold, &given, question) {
+        return Err(format!("{} is not worked out to a number", quote(&given.text)));
+    }
     Ok(given.text)
 }
 
@@ -150,7 +169,7 @@ impl Grader<'_> {
             (true, _) => marks,
             (_, true) => phrases.clone(),
             _ if let Some(places) = parts::in_sentence(self.gold, self.prose, question) => places,
-            _ => vec![self.conclusion().ok_or("no answer")?],
+            _ => vec![self.conclusion(question).ok_or("no answer")?],
         };
 
         let is_point = is_marked && places.len() > 1 && self.gold.is_point();
@@ -210,7 +229,7 @@ impl Grader<'_> {
     }
 
     /// The answer of a reply that marks none: its last formula, or its words when the gold is in words.
-    fn conclusion(&self) -> Option<Range<usize>> {
+    fn conclusion(&self, question: &str) -> Option<Range<usize>> {
         let end = self.prose.pieces.iter().rposition(|piece| piece.kind != Kind::Stop)? + 1;
         let is_polar = matches!(&self.gold.meaning, Ok(Answer::Text(text)) if REPLIES.contains(&text.as_str()));
         if is_polar && self.prose.opens_with_verdict() {
@@ -223,6 +242,8 @@ impl Grader<'_> {
             return Some(at..at + 1);
         }
         let last = if self.gold.is_wordy() { None } else { self.prose.last_value(self.gold.has_letters()) };
+        let added = last.as_ref().filter(|_| self.gold.is_number()).and_then(|it| self.prose.added_value(it, question));
+        let last = added.map(|at| self.prose.list_around(at)).or(last);
         // In a reply of one sentence, "So it is Monday" gives what follows the verb.
         let verb = self.prose.pieces[..end - 1].iter().rposition(|piece| piece.is(&["is"]));
         let is_plain = matches!(self.gold.meaning, Ok(Answer::Text(ref text)) if !text.contains(" is "));

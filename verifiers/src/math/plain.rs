@@ -1,0 +1,101 @@
+//! Reads a sentence that answers in the question's own words: "Rome is the capital of Italy."
+//!
+//! The answer is what the sentence adds to the question. It must add one thing only, so no hedge can pass.
+
+use std::ops::Range;
+
+use super::hedges::REPLIES;
+use super::prose::{Kind, Prose, Stress};
+
+/// Longer replies must announce or mark their answer.
+const MAX_WORDS: usize = 120;
+/// Words that add nothing.
+#[rustfmt::skip]
+const EMPTY: [&str; 35] = [
+    "a", "an", "the", "is", "are", "was", "were", "it", "its", "s", "that", "this", "of", "in", "on", "at", "by", "to",
+    "for", "be", "would", "has", "have", "answer", "final", "correct", "so", "therefore", "sure", "course", "called",
+    "named", "known", "as", "located",
+];
+/// Words that say what kind of thing the answer is, unless they are part of it.
+const KINDS: [&str; 3] = ["city", "country", "name"];
+/// Words by which a later sentence may take the answer back.
+#[rustfmt::skip]
+const DOUBTS: [&str; 22] = [
+    "not", "no", "t", "never", "but", "or", "however", "actually", "wait", "maybe", "perhaps", "possibly", "could",
+    "might", "may", "instead", "rather", "wrong", "answer", "result", "option", "choice",
+];
+
+fn words(text: &str) -> Vec<String> {
+    text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_lowercase).collect()
+}
+
+fn stem(word: &str) -> &str {
+    ["es", "ed", "s", "e"].iter().find_map(|end| word.strip_suffix(end).filter(|rest| rest.len() > 2)).unwrap_or(word)
+}
+
+/// Whether `reply` gives `gold`, a name or a few words, and nothing else that `question` lacks.
+pub(super) fn names(gold: &str, question: &str, reply: &str) -> bool {
+    let is_plain = |c: char| c.is_alphabetic() || " -'’".contains(c);
+    let wanted = words(gold);
+    let wanted = if wanted.len() > 1 && wanted[0] == "the" { &wanted[1..] } else { &wanted[..] };
+    let is_name = gold.chars().all(is_plain) && gold.chars().filter(|c| c.is_alphabetic()).count() > 1;
+    let has_sign = reply.contains(|c: char| "?=<>≠+/\\^".contains(c)) || gold.starts_with('-');
+    if !is_name || has_sign || REPLIES.contains(&&*wanted[0]) || reply.split_whitespace().nth(MAX_WORDS).is_some() {
+        return false;
+    }
+    // The options of "Rome or Milan?" are no more the question's own than any other answer.
+    let asked = words(question);
+    let is_option =
+        |at: usize| [at.wrapping_sub(1), at + 1].iter().any(|&at| asked.get(at).is_some_and(|it| it == "or"));
+    let options: Vec<&str> = (0..asked.len()).filter(|&at| is_option(at)).map(|at| stem(&asked[at])).collect();
+    let is_new = |word: &String| {
+        let is_asked = asked.iter().any(|other| stem(other) == stem(word)) && !options.contains(&stem(word));
+        word == "or" || !is_asked && !EMPTY.contains(&word.as_str())
+    };
+    let mut sentences = reply.split(['.', '!', '\n']).map(words).skip_while(|sentence| !sentence.iter().any(is_new));
+    let first = sentences.next().unwrap_or_default();
+    let Some(start) = first.windows(wanted.len()).position(|part| part == wanted) else { return false };
+    let is = |at: usize, words: &[&str]| first.get(at).is_some_and(|word| words.contains(&word.as_str()));
+    // "Hamlet was written by" answers "Who wrote Hamlet?"
+    let is_passive =
+        |at: usize| at + 2 == start && is(at.wrapping_sub(1), &["is", "was", "were"]) && is(at + 1, &["by"]);
+    let adds = |at: &usize| {
+        !(start..start + wanted.len()).contains(at) && is_new(&first[*at]) && !is(*at, &KINDS) && !is_passive(*at)
+    };
+    let elaborates = |sentence: Vec<String>| {
+        let is_about_it =
+            sentence.len() > 4 && (sentence.starts_with(wanted) || ["it", "its", "he", "she"].contains(&&*sentence[0]));
+        sentence.is_empty() || is_about_it && !sentence.iter().any(|word| DOUBTS.contains(&word.as_str()))
+    };
+    wanted.iter().any(is_new)
+        && !is(start.wrapping_sub(1), &DOUBTS[..4])
+        && !(0..first.len()).any(|at| adds(&at))
+        && sentences.all(elaborates)
+}
+
+impl Prose<'_> {
+    /// The value of a sentence whose last formula, `last`, only repeats the question: the 42 of "There are 42 days in
+    /// 6 weeks", and the 12 of "12 is the square root of 144".
+    pub fn added_value(&self, last: &Range<usize>, question: &str) -> Option<usize> {
+        let start = self.sentence_start(last.start);
+        let values: Vec<usize> = (start..last.end).filter(|&at| self.is_math(at)).collect();
+        if values.len() < 2 || self.pieces[last.start].stress == Stress::Bold || self.result(last.end - 1).is_some() {
+            return None;
+        }
+        let asked = Prose::scan(question);
+        let text = |prose: &Prose<'_>, at: usize| prose.pieces[at].text.trim().to_owned();
+        let places = |at: usize| {
+            let (own, asked) = (text(self, at), &asked);
+            (0..asked.pieces.len()).filter(move |&other| asked.is_math(other) && text(asked, other) == own)
+        };
+        let [new] = values.iter().copied().filter(|&at| places(at).next().is_none()).collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let is_one_clause =
+            (new..last.start).all(|at| self.kind(at) != Some(Kind::Comma) && !self.is(at, &["or", "and"]));
+        let is_subject = self.is(new + 1, &["is", "was"]) && (self.is(new + 2, &["the"]) || self.is(new + 3, &["of"]));
+        let counts_the_same = places(last.start).any(|other| asked.word(other + 1) == self.word(last.start + 1));
+        let is_circumstance = last.len() == 1 && self.is_circumstance(last.start) && counts_the_same;
+        (new < last.start && is_one_clause && (is_subject || is_circumstance)).then_some(new)
+    }
+}
