@@ -62,6 +62,47 @@ fn a_runs_own_rows_and_every_export_of_them_give_the_same_examples() {
 }
 
 #[test]
+fn a_model_learns_to_close_the_reasoning_that_its_template_opens_and_its_runs_teach_the_same() {
+    let project = Project::new();
+    let template = project.read("tiny/chat_template.jinja");
+    project.write("tiny/chat_template.jinja", &format!("{template}<think>{{{{ '\\n' }}}}"));
+    let shaping = CONFIG.lines().find(|line| line.starts_with("reward")).unwrap();
+    let rewards = "reward = [{ kind = 'correct' }, { kind = 'format', regex = '(?s)^<think>.+</think>' }]";
+    let config = CONFIG.replace("held-out", "tasks").replace("rank = 4", "rank = 0").replace(shaping, rewards);
+    let more = "[sft]\nepochs = 90\nlr = 0.01\n[eval]\ntemperature = 0\n";
+    project.write("run.toml", &(config.replace("max_tokens = 16", "max_tokens = 24\ntemperature = 0.1") + more));
+    let replies = [
+        serde_json::json!({"content": "1"}),
+        serde_json::json!({"content": "<think>\nhm\n</think>\n\n2"}),
+        serde_json::json!({"content": "3", "reasoning_content": "hm"}),
+        serde_json::json!({"content": "hm\n</think>\n\n4"}),
+        serde_json::json!({"content": "<think>\n\n</think>\n\n5"}),
+        serde_json::json!({"content": "<think>\nIt is"}),
+    ];
+    let row = |(n, mut reply): (u32, Value)| {
+        reply["role"] = "assistant".into();
+        format!("{{\"prompt\": \"What is {n} + 1?\", \"completion\": [{reply}]}}\n")
+    };
+    project.write("chats.jsonl", &(0..).zip(replies).map(row).collect::<String>());
+    project.sft("--set sft.data=chats.jsonl").expect(0, &["1 of 6 examples end inside their reasoning"]);
+    let found = project.rlvr("eval run.toml --checkpoint run-sft/checkpoints/latest --json").expect(0, &[]).json();
+    assert_eq!([&found[0]["pass_rate"], &found[0]["format_rate"], &found[0]["rewards"]["format"]], [1.0; 3]);
+
+    project.train("--from run-sft/checkpoints/latest --set steps=1 --set sampling.prompts=5 --set env.0.shuffle=false");
+    project.rlvr("verify run --replay").expect(0, &[]);
+    project.rlvr("show run s1-g1-r0").expect(0, &["<think>"]);
+    project.rlvr("export run --out data").expect(0, &[]);
+    let examples = |(name, data): (&str, &str)| {
+        project.sft(&format!("--set sft.data={data} --set sft.out={name} --set sft.steps=1"));
+        json_lines(&project.read(&format!("{name}/rlvr_sft.json")).replace('\n', ""))[0]["inputs"]["examples"].clone()
+    };
+    let [given, own, exported] =
+        [("a", "chats.jsonl"), ("b", "run/sft.jsonl"), ("c", "data/train.jsonl")].map(examples);
+    assert_eq!([&own, &exported], [&given; 2]);
+    assert_eq!(json_lines(&project.read("run/sft.jsonl"))[3]["messages"][1]["content"], "<think>\nhm\n</think>\n\n4");
+}
+
+#[test]
 fn signals_kills_and_extensions_end_as_an_unbroken_warm_start_does() {
     let project = Project::new();
     project.write("chats.jsonl", &chats(5));

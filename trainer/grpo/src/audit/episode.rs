@@ -75,6 +75,7 @@ fn take_turns(
     record: &mut Record,
     harness: &mut dyn rlvr_envs::Episode,
 ) -> Checked<Checked<()>> {
+    record.drops_openers = recorded.turns.iter().all(|turn| turn.opener.is_empty());
     for segment in &recorded.segments {
         let sampled = segment.tokens.iter().zip(&segment.mask).filter(|&(_, &mask)| mask == 1);
         for ((&token, _), &log_prob) in sampled.zip(&segment.logprobs) {

@@ -64,6 +64,8 @@ pub(crate) struct Record {
     cut: bool,
     /// Why the environment could not play the episode.
     broken: Option<String>,
+    /// For playing again an episode that has none, as no episode of release 0.1 has.
+    pub drops_openers: bool,
 }
 
 pub(crate) fn stored(message: &rlvr_envs::Message) -> Message {
@@ -111,6 +113,7 @@ impl Record {
             action_start: prompt.len(),
             cut: false,
             broken: None,
+            drops_openers: false,
         }
     }
 
@@ -156,6 +159,7 @@ impl Record {
         let text = chat.text(&self.tokens()[self.action_start..])?;
         let block = OpenBlock::after(&self.tokens()[..self.action_start], chat)?;
         let action = thinking::read(&text, block.as_ref(), !self.episode.tools.is_empty(), chat);
+        let action = if self.drops_openers { thinking::without_opener(action) } else { action };
         let opener = action.content.opener();
         self.pending = action.clone();
         self.attempt.response = action.response().cloned().unwrap_or_default();

@@ -34,6 +34,12 @@ pub(crate) fn read(sampled: &str, block: Option<&OpenBlock>, has_tools: bool, ch
     Action { content: action.content.opened_by_template(opener.map_or(0, str::len)), ..action }
 }
 
+/// As release 0.1 showed a turn to the rewards: with the bare mark, and only if the block was never closed.
+pub(crate) fn without_opener(action: Action) -> Action {
+    let mark = if action.content.reply().is_some() { "" } else { action.content.opener().trim_end() };
+    Action { content: [mark, action.content.sampled()].concat().into(), ..action }
+}
+
 /// What a model would sample after `prompt` if `written`, with its calls, were its whole turn.
 pub(crate) fn continuation(prompt: &[u32], written: String, chat: &Chat) -> Result<String> {
     let Some(block) = OpenBlock::after(prompt, chat)? else { return Ok(written) };

@@ -133,3 +133,17 @@ fn reasoning_that_the_template_opened_is_no_reply_until_it_is_closed() {
         assert_eq!(script.0.finish(&mut std::iter::empty()).turns[0].text(), response);
     }
 }
+
+#[test]
+fn an_episode_without_openers_is_played_again_as_it_was_recorded() {
+    for (text, response) in [("7", "<think>7"), ("6</think>7", "6</think>7")] {
+        let chat = with_template("{{ messages[0].content }}<think>\n\n");
+        let (prompt, limits) = (chat.prompt([("user", "q")]).unwrap(), Limits::of(&Default::default(), 50, 99));
+        let mut script = Script(Record::new(Episode::default(), &[], &prompt, limits, 1), chat);
+        script.0.drops_openers = true;
+        script.write(text);
+        assert_eq!(script.0.attempt().unwrap().response.sampled(), response);
+        let turn = script.0.finish(&mut std::iter::empty()).turns.remove(0);
+        assert_eq!((turn.text().as_str(), turn.message), (text, None));
+    }
+}
