@@ -47,6 +47,24 @@ fn a_classifier_is_calibrated_on_the_probabilities_of_transformers() {
 }
 
 #[test]
+fn a_judge_that_refuses_a_temperature_is_asked_without_one() {
+    let server = Server::start();
+    let project = project(&server.table().replace("counter", "reasoner"), "");
+    assert_eq!(calibrate(&project, "pairs.json")["all"]["agreement"], 0.75);
+}
+
+#[test]
+fn a_local_judge_answers_after_the_reasoning_that_its_template_opens() {
+    let scores = |end: &str| {
+        let project = project(LOCAL, "");
+        project.write("tiny/chat_template.jinja", &format!("{}{end}", project.read("tiny/chat_template.jinja")));
+        calibrate(&project, "pairs.json")["files"][0]["outcomes"].take()
+    };
+    assert_eq!(scores("<think>"), scores("<think></think>{{ '\\n\\n' }}"));
+    assert_ne!(scores("<think>"), scores(""));
+}
+
+#[test]
 fn pairs_are_judged_in_both_orders_and_once_only() {
     let server = Server::start();
     let project = project(&server.table(), "");

@@ -127,14 +127,51 @@ fn tool_calls_are_made_and_answered_within_the_episodes_tokens() {
 }
 
 #[test]
-fn an_episode_that_fills_the_servers_context_is_cut_off_but_a_task_that_does_is_ungradable() {
+fn what_outgrows_the_servers_limits_is_cut_off_unless_nothing_is_answered() {
+    fn refusal(message: &str) -> (u16, Value) {
+        (400, json!({"error": {"message": message}}))
+    }
     let (server, _) = serve(|n, nth| match (n, nth) {
         (5, _) => say(n + 1),
         (6, 0) => reply(json!({"tool_calls": [{"function": {"name": "calculator", "arguments": "{}"}}]}), "tool_calls"),
-        _ => (400, json!({"error": {"message": "the request exceeds the available context size"}})),
+        (8, _) => refusal("Could not finish the message because max_tokens or model output limit was reached."),
+        _ => refusal("the request exceeds the available context size"),
     });
-    let found = eval(&Project::new(), &server, "--set env.0.kind=calculator --json").expect(0, &[]).json().remove(0);
-    assert_eq!(json!([found["pass_rate"], found["truncated_rate"], found["ungradable"]]), json!([0.5, 0.5, 1]));
+    let project = Project::new();
+    project.write("held-out.jsonl", &sums(5..9));
+    let found = eval(&project, &server, "--set env.0.kind=calculator --json").expect(0, &["too long"]).json().remove(0);
+    assert_eq!(json!([found["pass_rate"], found["truncated_rate"], found["ungradable"]]), json!([0.25, 0.75, 0]));
+    project.write("held-out.jsonl", &sums(10..13));
+    eval(&project, &server, "").expect(1, &["exceeds the available context size"]);
+}
+
+#[test]
+fn reasoning_that_a_servers_template_opened_is_no_answer_when_it_is_cut_off() {
+    let (server, _) = serve(|n, _| match n {
+        5 => reply(json!({"content": "Perhaps 6"}), "length"),
+        _ => say(format!("hm</think>{}", n + 1)),
+    });
+    let project = Project::new();
+    eval(&project, &server, "--out all").expect(0, &["66.7%"]);
+    project.rlvr("export all --split eval --out data").expect(0, &[]);
+    assert_eq!(json_lines(&project.read("data/train.jsonl"))[0]["messages"][1]["content"], "<think>\nhm</think>7");
+}
+
+#[test]
+fn reasoning_and_its_signatures_go_back_as_they_came() {
+    fn thought() -> Value {
+        let function = json!({"name": "calculator", "arguments": "{}"});
+        let signed = json!({"google": {"thought_signature": "c2ln"}});
+        let calls = json!([{"id": "own-7", "type": "function", "function": function, "extra_content": signed}]);
+        let details = json!([{"type": "reasoning.encrypted", "id": "own-7", "data": "c2ln"}]);
+        json!({"role": "assistant", "content": "", "tool_calls": calls, "reasoning_content": " hm\n", "reasoning_details": details})
+    }
+    let (server, bodies) = serve(|n, nth| if nth == 0 { reply(thought(), "tool_calls") } else { say(n + 1) });
+    let project = Project::new();
+    eval(&project, &server, "--set env.0.kind=calculator --out all").expect(0, &["100.0%"]);
+    let messages = bodies.lock().unwrap().last().unwrap()["messages"].clone();
+    assert_eq!([&messages[1], &messages[2]["tool_call_id"]], [&thought(), &json!("own-7")]);
+    assert!(!project.read("all/evals/step-000000.episodes.jsonl").contains("c2ln"));
 }
 
 #[test]
@@ -151,21 +188,17 @@ fn a_prompt_that_fits_is_answered_though_its_limit_of_tokens_does_not() {
 }
 
 #[test]
-fn a_sampling_setting_that_the_server_refuses_is_left_out_only_where_that_changes_nothing() {
-    let script: Script = |n, nth| match (n, nth) {
-        (5, 0) => {
-            (400, json!({"error": {"message": "Unsupported parameter: 'top_p' is not supported with this model."}}))
-        }
+fn a_sampling_setting_that_the_server_refuses_is_neither_sent_again_nor_recorded() {
+    let (server, bodies) = serve(|n, nth| match (n, nth) {
+        (5, 0) => (400, json!({"error": {"message": "Unsupported value: 'temperature' does not support 0.5"}})),
         _ => say(n + 1),
-    };
-    for (temperature, sent) in [(1.0, Value::Null), (0.5, json!(0.5))] {
-        let (server, bodies) = serve(script);
-        let options = format!("--set eval.temperature={temperature:?} --set eval.endpoint.concurrency=1");
-        eval(&Project::new(), &server, &options).expect(0, &["100.0%"]);
-        let bodies = bodies.lock().unwrap();
-        assert_eq!((bodies.len(), &bodies[0]["top_p"]), (4, &json!(1.0)));
-        assert_eq!([&bodies[3]["top_p"], &bodies[3]["temperature"]], [&Value::Null, &sent]);
-    }
+    });
+    let options = "--set eval.temperature=0.5 --set eval.endpoint.concurrency=1 --json";
+    let found = eval(&Project::new(), &server, options).expect(0, &["refuses `temperature`"]).json().remove(0);
+    let sampling = &found["sampling"];
+    assert_eq!(json!([found["pass_rate"], sampling["temperature"], sampling["top_p"]]), json!([1.0, null, 1.0]));
+    let sent: Value = bodies.lock().unwrap().iter().map(|body| body["temperature"].clone()).collect();
+    assert_eq!(sent, json!([0.5, null, null, null]));
 }
 
 #[test]

@@ -48,6 +48,9 @@ fn body(stream: &TcpStream) -> Value {
 fn answer(request: &Value) -> (u16, Value) {
     let content = match request["model"].as_str().unwrap() {
         "small" => return (400, json!({"error": {"message": "the request exceeds the available context size"}})),
+        "reasoner" if request.get("temperature").is_some() => {
+            return (400, json!({"error": {"message": "`temperature` is deprecated for this model."}}));
+        }
         "proxied" => return (413, json!({})),
         "rambler" => "Well, it depends.".to_owned(),
         model => {

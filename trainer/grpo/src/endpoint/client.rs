@@ -14,6 +14,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
 
 use super::EndpointConfig;
+use super::dialect::Dialect;
 
 const MAX_REPLY_BYTES: usize = 32 << 20;
 /// How much of a server's complaint is passed on.
@@ -32,6 +33,7 @@ pub(crate) struct Client {
     key: Option<String>,
     http: reqwest::Client,
     places: Semaphore,
+    dialect: Dialect,
     /// Taken only on drop.
     runtime: Option<Runtime>,
 }
@@ -74,6 +76,7 @@ impl Client {
             key,
             http: http.build().map_err(|error| format!("cannot set up HTTP: {}", root_cause(&error)))?,
             places: Semaphore::new(config.concurrency),
+            dialect: Dialect::default(),
             runtime: Some(runtime.map_err(|error| format!("cannot set up HTTP: {error}"))?),
         })
     }
@@ -84,7 +87,13 @@ impl Client {
         let mut body = body.as_object().cloned().unwrap_or_default();
         body.entry("model").or_insert_with(|| self.config.model.as_str().into());
         let runtime = self.runtime.as_ref().expect("only `drop` takes the runtime");
-        runtime.block_on(self.persist(&body.into())).map_err(|cause| format!("{}: {cause}", self.url))
+        let reply = self.dialect.chat(body, |body| runtime.block_on(self.persist(&body.clone().into())));
+        reply.map_err(|cause| format!("{}: {cause}", self.url))
+    }
+
+    /// The settings of sampling that the server has refused, and so are not sent.
+    pub fn left_out(&self) -> Vec<&'static str> {
+        self.dialect.left_out()
     }
 
     async fn persist(&self, body: &Value) -> Result<Value, String> {
@@ -141,7 +150,9 @@ impl Client {
             self.key.iter().filter(|key| key.len() >= SHORTEST_SECRET).for_each(|key| redact(&mut reply, key));
             return Ok(reply);
         }
-        let said = [&reply["error"]["message"], &reply["error"], &reply["message"], &reply["detail"]];
+        // Gemini puts its error in a list, and OpenRouter has the provider's own words apart.
+        let error = &reply.get(0).unwrap_or(&reply)["error"];
+        let said = [&error["metadata"]["raw"], &error["message"], error, &reply["message"], &reply["detail"]];
         let said = match said.into_iter().find_map(Value::as_str) {
             Some(message) => self.quote(message),
             None if reply.is_null() => self.quote(&String::from_utf8_lossy(&bytes)),
@@ -175,25 +186,6 @@ impl Drop for Client {
         // Otherwise it would wait for a name lookup that hangs.
         self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
     }
-}
-
-/// Whether an error of [`Client::chat`] says that the prompt is beyond the model's context. If that were taken
-/// for a broken server, a policy could keep a bad episode from being graded by making it long.
-pub(crate) fn is_too_long(cause: &str) -> bool {
-    const WORDS: [&str; 9] = [
-        "context length",
-        "context window",
-        "context size",
-        "too long",
-        "maximum model length",
-        "maximum allowed length",
-        "maximum prompt length",
-        "reduce the length",
-        "input tokens exceed",
-    ];
-    let Some((_, refusal)) = cause.split_once("HTTP ") else { return false };
-    let refusal = refusal.to_lowercase();
-    refusal.starts_with("413") || refusal.starts_with("400") && WORDS.iter().any(|it| refusal.contains(it))
 }
 
 fn read_key(name: &str) -> Result<String, String> {

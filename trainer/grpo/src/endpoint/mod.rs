@@ -2,12 +2,15 @@
 
 mod client;
 mod config;
+mod dialect;
 mod policy;
+mod refusal;
 #[cfg(test)]
 mod tests;
 mod wire;
 
-pub(crate) use self::client::{Client, is_too_long};
+pub(crate) use self::client::Client;
 pub(crate) use self::config::EndpointConfig;
 pub(crate) use self::policy::{Group, Policy};
+pub(crate) use self::refusal::is_too_long;
 pub(crate) use self::wire::text_of;

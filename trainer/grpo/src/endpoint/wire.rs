@@ -10,6 +10,11 @@ const MAX_TOKENS: u64 = 1 << 24;
 /// The most letters in a function's name.
 const MAX_NAME: usize = 64;
 
+/// Where servers keep a message's reasoning and the signatures of it: DeepSeek and llama.cpp, vLLM, OpenRouter, Gemini
+/// and LiteLLM. Each gets back those that it sent, since another's may be refused.
+pub(super) const REASONING: [&str; 5] =
+    ["reasoning_content", "reasoning", "reasoning_details", "extra_content", "thinking_blocks"];
+
 /// An environment's tools as the API takes them.
 #[derive(Default)]
 pub(super) struct Tools {
@@ -48,9 +53,14 @@ impl Tools {
 }
 
 /// The API wants each call to have an id, and then exactly one message that answers to it.
-pub(super) fn conversation(messages: &[Message], tools: &Tools) -> Vec<Value> {
+///
+/// `received` has the last of the assistant's messages as the server sent them.
+pub(super) fn conversation(messages: &[Message], received: &[Value], tools: &Tools) -> Vec<Value> {
     let (mut wire, mut open, mut calls) = (Vec::new(), VecDeque::new(), 0);
     let answer = |id: String, content: &str| json!({"role": "tool", "tool_call_id": id, "content": content});
+    let in_prompt =
+        messages.iter().filter(|message| message.role == "assistant").count().saturating_sub(received.len());
+    let mut received = std::iter::repeat_n(&Value::Null, in_prompt).chain(received);
     for Message { role, content, tool_calls, .. } in messages {
         if let Some(id) = open.pop_front_if(|_| role == "tool") {
             wire.push(answer(id, content));
@@ -65,21 +75,33 @@ pub(super) fn conversation(messages: &[Message], tools: &Tools) -> Vec<Value> {
             }
             _ => json!({"role": role, "content": content}),
         };
-        let call = |call: &Value| {
+        let original = (role == "assistant").then(|| received.next()).flatten().unwrap_or(&Value::Null);
+        let call = |(at, call): (usize, &Value)| {
             calls += 1;
-            // Mistral takes only nine letters or digits.
-            open.push_back(format!("call{calls:05}"));
+            // A signature may name its call's id. Mistral takes only nine letters or digits.
+            let id = original["tool_calls"][at]["id"].as_str().filter(|id| !id.is_empty());
+            open.push_back(id.map_or_else(|| format!("call{calls:05}"), str::to_owned));
             let name = tools.sent_name(call["function"]["name"].as_str().unwrap_or_default());
             let function = json!({"name": name, "arguments": call["function"]["arguments"].to_string()});
-            json!({"id": open.back(), "type": "function", "function": function})
+            with_reasoning(
+                json!({"id": open.back(), "type": "function", "function": function}),
+                &original["tool_calls"][at],
+            )
         };
         if !tool_calls.is_empty() {
-            message["tool_calls"] = tool_calls.iter().map(call).collect();
+            message["tool_calls"] = tool_calls.iter().enumerate().map(call).collect();
         }
-        wire.push(message);
+        wire.push(with_reasoning(message, original));
     }
     wire.extend(open.into_iter().map(|id| answer(id, "This call was not made.")));
     wire
+}
+
+fn with_reasoning(mut sent: Value, original: &Value) -> Value {
+    for name in REASONING.into_iter().filter(|&name| !original[name].is_null()) {
+        sent[name] = original[name].clone();
+    }
+    sent
 }
 
 /// What a message says, apart from its reasoning and its calls.
@@ -90,8 +112,11 @@ pub(crate) fn text_of(message: &Value) -> String {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Reply {
     pub action: Action,
+    /// As the server sent it.
+    pub message: Value,
     pub tokens: Option<usize>,
     /// The limit of tokens, or the server's filter, ended it.
     pub cut: bool,
@@ -104,7 +129,7 @@ impl Reply {
         let (text, cut) =
             (text_of(message), matches!(choice["finish_reason"].as_str(), Some("length" | "content_filter")));
         // A server may split the reasoning off. Rewards and exports get it as a local model would have written it.
-        let mut reasoning = ["reasoning_content", "reasoning"].iter().filter_map(|name| message[name].as_str());
+        let mut reasoning = REASONING.iter().filter_map(|name| message[name].as_str());
         let reasoning = reasoning.find(|reasoning| !reasoning.trim().is_empty()).unwrap_or_default();
         let content = Response::joined(reasoning, Some(&*text).filter(|text| !(cut && text.is_empty())));
         let mut calls = message["tool_calls"].as_array().cloned().unwrap_or_default();
@@ -115,7 +140,7 @@ impl Reply {
         let tokens = completion["usage"]["completion_tokens"].as_u64().filter(|&count| count <= MAX_TOKENS);
         let mut action = Action::of(content, &calls);
         action.calls.iter_mut().for_each(|call| call.name = tools.own_name(&call.name).to_owned());
-        Ok(Self { action, tokens: tokens.map(|count| count as usize), cut })
+        Ok(Self { action, message: message.clone(), tokens: tokens.map(|count| count as usize), cut })
     }
 }
 
@@ -142,7 +167,7 @@ mod tests {
             {"role": "assistant", "content": "{"},
             {"role": "user", "content": "Error"},
         ]);
-        assert_eq!(json!(conversation(&messages, &Tools::default())), expected);
+        assert_eq!(json!(conversation(&messages, &[], &Tools::default())), expected);
     }
 
     #[test]
@@ -179,6 +204,9 @@ mod tests {
         let message = json!({"tool_calls": [{"function": {"name": "files_read", "arguments": "{}"}}]});
         let action = Reply::of(&json!({"choices": [{"message": message}]}), &tools).unwrap().action;
         assert_eq!(action, Action::call("files.read", json!({})));
-        assert_eq!(conversation(&[action.message()], &tools)[0]["tool_calls"][0]["function"]["name"], "files_read");
+        assert_eq!(
+            conversation(&[action.message()], &[], &tools)[0]["tool_calls"][0]["function"]["name"],
+            "files_read"
+        );
     }
 }

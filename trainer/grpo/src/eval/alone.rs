@@ -146,7 +146,8 @@ fn of_server(config: &Config, endpoint: &EndpointConfig, loaded: &[Loaded], spli
         inputs.extend(loaded.digests.iter().map(|(name, hex)| (format!("env.{index}.{name}"), hex.as_str().into())));
     }
     tracing::info!("evaluating {} on {} tasks", endpoint.model, groups.len());
-    let episodes = Policy::new(config, client).play(&groups, endpoint.concurrency);
+    let policy = Policy::new(config, client);
+    let episodes = policy.play(&groups, endpoint.concurrency);
     let provenance = Provenance {
         device: "endpoint".to_owned(),
         inputs: serde_json::from_value(inputs.into()).map_err(|error| Error::Failed(error.to_string()))?,
@@ -156,6 +157,11 @@ fn of_server(config: &Config, endpoint: &EndpointConfig, loaded: &[Loaded], spli
     let mut measured = Measured::new(config, &tasks, episodes, None, provenance);
     let evaluation = &mut measured.results.evaluation;
     evaluation.held_out = split == Split::Eval;
+    // What was sent, which `eval.request` and the server's refusals have a say in.
+    for (name, value) in evaluation.sampling.iter_mut().flatten().filter(|(name, _)| *name != "max_tokens") {
+        let sent = config.eval.request.get(name).unwrap_or(value).clone();
+        *value = if policy.left_out().contains(&name.as_str()) { serde_json::Value::Null } else { sent };
+    }
     evaluation.policy = Some(format!("{} at {}", endpoint.model, endpoint.url));
     Ok(measured)
 }
