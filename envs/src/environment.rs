@@ -1,6 +1,6 @@
 //! The `Environment` and `Episode` traits, and the values that cross them.
 
-use rlvr_verifiers::{Attempt, Message, Readings, Verdict};
+use rlvr_verifiers::{Attempt, Instance, Message, Readings, Verdict};
 use serde_json::{Map, Value};
 
 use crate::action::Action;
@@ -76,6 +76,11 @@ pub trait Episode: Send {
     /// caused is an observation instead.
     fn step(&mut self, action: &Action) -> Result<Transition, String>;
 
+    /// For [`Attempt::instance`]. It is asked just before `finish`.
+    fn instance(&mut self) -> Option<Instance> {
+        None
+    }
+
     /// Ends the episode, also one that a limit cut short. The verdict on the state that it left is for
     /// [`Attempt::outcome`].
     fn finish(self: Box<Self>) -> Result<Option<Verdict>, String> {
@@ -100,16 +105,18 @@ pub struct Transition {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Score {
     /// The reward is the weighted sum of the parts, and `passed` is the task's own check, never a shaping reward.
-    /// One ungradable part makes the episode ungradable.
+    /// One ungradable part makes the episode ungradable, unless it only abstains. A forfeit may get less than the sum.
     pub verdict: Verdict,
     pub parts: Vec<Part>,
     /// How much of the reward each turn earned. What these leave belongs to the last turn.
     pub by_turn: Vec<f64>,
+    /// What Python rewards gave to `log_metric` and `log_extra`.
+    pub logged: Map<String, Value>,
 }
 
 impl From<Verdict> for Score {
     fn from(verdict: Verdict) -> Self {
-        Self { verdict, parts: Vec::new(), by_turn: Vec::new() }
+        Self { verdict, parts: Vec::new(), by_turn: Vec::new(), logged: Map::new() }
     }
 }
 

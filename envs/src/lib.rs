@@ -46,8 +46,8 @@ pub use play::{Played, play, solve};
 pub use preview::{Golds, Guessing, Preview};
 pub use report::{Case, Finding, Report, Severity};
 pub use rlvr_verifiers::{
-    Attempt, Detail, Exchange, Message, MultipleChoice, Readings, ReasoningMark, Response, SandboxConfig, SandboxMode,
-    Verdict,
+    Attempt, Detail, Exchange, Instance, Message, MultipleChoice, Readings, ReasoningMark, Response, SandboxConfig,
+    SandboxMode, TrainerState, Verdict,
 };
 pub use source::Hub;
 pub use tasks::Tasks;

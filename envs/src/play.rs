@@ -27,7 +27,8 @@ pub fn play(
     mut policy: impl FnMut(&[Message]) -> Result<Option<Action>, String>,
 ) -> Result<Played, String> {
     let mut episode = environment.reset(task, seed)?;
-    let mut attempt = Attempt { opening: episode.opening(), ..Attempt::default() };
+    let has_tools = !environment.tools(task).is_empty();
+    let mut attempt = Attempt { opening: episode.opening(), has_tools, ..Attempt::default() };
     let mut messages = attempt.opening.clone().unwrap_or_else(|| task.prompt.clone());
     let (mut terminated, mut truncated) = (false, false);
     while attempt.turns.len() < max_turns
@@ -43,6 +44,7 @@ pub fn play(
         }
     }
     attempt.truncated = !terminated;
+    attempt.instance = episode.instance();
     attempt.outcome = episode.finish()?;
     let out_of_turns = !terminated && (truncated || attempt.turns.len() >= max_turns);
     Ok(Played { messages, attempt, terminated, out_of_turns })

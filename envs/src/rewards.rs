@@ -1,6 +1,7 @@
 //! An environment's weighted list of rewards, and how their verdicts add up to one.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use rlvr_verifiers::{Assessment, Attempt, Detail, PythonReward, Subject, TurnRewards, Verdict, Verifier};
 
@@ -11,11 +12,14 @@ use crate::files::sha256;
 use crate::load::Context;
 use crate::rubric::TaskRubric;
 
+/// The reason of an episode that only shaping rewards have scored.
+pub(crate) const UNDECIDED: &str = "no reward checks the task";
+
 pub(crate) struct Rewards {
     entries: Vec<Entry>,
-    /// The entry that decides `passed`. Shaping rewards alone have none.
-    check: Option<usize>,
-    /// The digest of each Python reward's file.
+    /// Those inside rubrics too.
+    pub python: Vec<Arc<PythonReward>>,
+    /// The digests of each Python reward's file, and of its imports.
     pub digests: BTreeMap<String, String>,
 }
 
@@ -23,7 +27,11 @@ struct Entry {
     kind: RewardKind,
     name: String,
     weight: f64,
-    verifier: Box<dyn Verifier>,
+    /// The most that it gives, before its weight.
+    most: f64,
+    /// It has a say in `passed`.
+    decides: bool,
+    verifier: Arc<dyn Verifier>,
 }
 
 /// Stands in for the skipped reward of this name.
@@ -55,26 +63,29 @@ pub(crate) struct Starter<'a, 'hub> {
     pub table: &'a Table,
     pub context: &'a Context<'hub>,
     digests: BTreeMap<String, String>,
+    python: Vec<Arc<PythonReward>>,
 }
 
 impl Starter<'_, '_> {
     /// `name` is the reward's in a record.
-    pub fn start(&mut self, reward: &Reward, name: &str) -> Result<Box<dyn Verifier>, Error> {
+    pub fn start(&mut self, reward: &Reward, name: &str) -> Result<Arc<dyn Verifier>, Error> {
         let place = format!("reward `{name}`");
         let skipped = self.context.skipped.iter().any(|skipped| skipped == name);
         Ok(match reward.method().map_err(|(key, cause)| Error::at(key, cause))? {
-            Method::Rubric => Box::new(TaskRubric::new(reward, skipped, self)?),
-            _ if skipped => Box::new(Recorded(name.to_owned())),
-            Method::Correct => self.table.kind.domain().verifier(self.table, self.context)?,
-            Method::Turns => Box::new(TurnRewards),
-            Method::Format(verifier) => Box::new(verifier),
-            Method::Length(verifier) => Box::new(verifier),
-            Method::Overlong(verifier) => Box::new(verifier),
-            Method::Python { file, function, interpreter, timeout, threshold } => {
+            Method::Rubric => Arc::new(TaskRubric::new(reward, skipped, self)?),
+            _ if skipped => Arc::new(Recorded(name.to_owned())),
+            Method::Correct => self.table.kind.domain().verifier(self.table, self.context)?.into(),
+            Method::Turns => Arc::new(TurnRewards),
+            Method::Format(verifier) => Arc::new(verifier),
+            Method::Length(verifier) => Arc::new(verifier),
+            Method::Overlong(verifier) => Arc::new(verifier),
+            Method::Python { file, function, interpreter, settings } => {
                 let unreadable = |error| Error::at(&place, format!("cannot read {}: {error}", file.display()));
                 self.digests.insert(format!("reward.{name}"), sha256(&std::fs::read(file).map_err(unreadable)?));
-                let worker = PythonReward::new(file, function, interpreter, timeout, threshold);
-                Box::new(worker.map_err(|error| Error::at(&place, error))?)
+                let python = PythonReward::new(file, function, interpreter, settings);
+                let python = Arc::new(python.map_err(|error| Error::at(&place, error))?);
+                self.digests.insert(format!("reward.{name}.imports"), python.imports_digest().to_owned());
+                self.python.push_mut(python).clone()
             }
         })
     }
@@ -82,69 +93,141 @@ impl Starter<'_, '_> {
 
 impl Rewards {
     pub fn new(config: &EnvConfig, context: &Context<'_>) -> Result<Self, Error> {
-        let rewards = config.0.rewards();
-        let mut starter = Starter { table: &config.0, context, digests: BTreeMap::new() };
+        let (table, deciders) = (&config.0, config.0.deciders());
+        let mut starter = Starter { table, context, digests: BTreeMap::new(), python: Vec::new() };
         let entry = |reward: &Reward| {
-            let verifier = starter.start(reward, reward.name())?;
-            Ok(Entry { kind: reward.kind, name: reward.name().to_owned(), weight: reward.weight(), verifier })
+            Ok(Entry {
+                kind: reward.kind,
+                name: reward.name().to_owned(),
+                weight: reward.weight(),
+                most: reward.range().1,
+                decides: deciders.contains(&reward.name()),
+                verifier: starter.start(reward, reward.name())?,
+            })
         };
-        let entries = rewards.iter().map(entry).collect::<Result<_, Error>>()?;
-        let correct = rewards.iter().position(|reward| reward.kind == RewardKind::Correct);
-        let check = correct.or(rewards.iter().position(|it| it.kind == RewardKind::Python || it.has_stakes()));
-        Ok(Self { entries, check, digests: starter.digests })
+        let entries = table.rewards().iter().map(entry).collect::<Result<_, Error>>()?;
+        Ok(Self { entries, python: starter.python, digests: starter.digests })
+    }
+
+    /// Of those that decide `passed`, `correct` or else the first. Shaping rewards alone have none.
+    fn decider(&self) -> Option<&Entry> {
+        self.entries.iter().filter(|entry| entry.decides).min_by_key(|entry| entry.kind != RewardKind::Correct)
     }
 
     /// The kind of reward that decides `passed`.
     pub fn check(&self) -> Option<RewardKind> {
-        self.check.map(|index| self.entries[index].kind)
+        self.decider().map(|entry| entry.kind)
+    }
+
+    /// What became of the first call of a Python reward that cost a worker.
+    pub fn first_loss(&self) -> Option<&str> {
+        self.python.iter().find_map(|reward| reward.first_loss())
     }
 
     pub fn checker(&self) -> Option<&dyn Verifier> {
-        self.check.map(|index| &*self.entries[index].verifier)
+        self.decider().map(|entry| &*entry.verifier)
     }
 
     pub fn score(&self, subject: Subject<'_>, attempts: &[Attempt]) -> Vec<Score> {
         let mut assessments: Vec<_> =
             self.entries.iter().map(|entry| entry.verifier.assess(subject, attempts).into_iter()).collect();
         let mut next = || {
-            let (mut parts, mut by_turn) = (Vec::new(), Vec::<f64>::new());
-            for (Entry { name, weight, .. }, assessments) in self.entries.iter().zip(&mut assessments) {
-                let own =
-                    assessments.next().unwrap_or_else(|| Verdict::ungradable("the reward gave no verdict").into());
-                by_turn.resize(by_turn.len().max(own.by_turn.len()), 0.0);
-                by_turn.iter_mut().zip(own.by_turn).for_each(|(sum, reward)| *sum += weight * reward);
-                parts.push(Part { name: name.clone(), weight: *weight, turn: None, verdict: own.verdict });
-                parts.extend(own.details.into_iter().map(|Detail { name: detail, turn, verdict }| Part {
-                    name: format!("{name}/{detail}"),
-                    weight: 0.0,
-                    turn,
-                    verdict,
-                }));
+            let mut score = Score::from(Verdict::ungradable(UNDECIDED));
+            for (entry, assessments) in self.entries.iter().zip(&mut assessments) {
+                let own = assessments.next();
+                entry.add(&mut score, own.unwrap_or_else(|| Verdict::ungradable("the reward gave no verdict").into()));
             }
-            Score { verdict: self.total(&parts), parts, by_turn }
+            score
         };
-        attempts.iter().map(|_| next()).collect()
+        let mut scores: Vec<Score> = attempts.iter().map(|_| next()).collect();
+        let is_decided = scores.iter().any(|score| self.checks(score).any(is_answer));
+        for (score, attempt) in scores.iter_mut().zip(attempts) {
+            score.verdict = self.total(score, attempt, is_decided);
+        }
+        cap_forfeits(&mut scores);
+        scores
     }
 
-    fn total(&self, parts: &[Part]) -> Verdict {
-        let (mut total, mut solved, mut why) = (0.0, false, "no reward checks the task");
-        for (index, entry) in self.entries.iter().enumerate() {
-            let Some(part) = parts.iter().find(|part| part.name == entry.name) else { continue };
-            let is_check = self.check == Some(index);
-            match &part.verdict {
-                Verdict::Ungradable { .. } if is_check => return part.verdict.clone(),
-                Verdict::Ungradable { reason } => return Verdict::ungradable(format!("{}: {reason}", part.name)),
-                Verdict::Scored { reward, passed, reason } => {
-                    total += part.weight * reward;
-                    if is_check {
-                        (solved, why) = (*passed, reason);
-                    }
+    /// Each entry with its verdict.
+    fn verdicts<'a>(&'a self, score: &'a Score) -> impl Iterator<Item = (&'a Entry, &'a Verdict)> {
+        let own = |entry: &'a Entry| Some((entry, &score.parts.iter().find(|part| part.name == entry.name)?.verdict));
+        self.entries.iter().filter_map(own)
+    }
+
+    /// The verdicts that have a say in `passed`.
+    fn checks<'a>(&'a self, score: &'a Score) -> impl Iterator<Item = &'a Verdict> {
+        self.verdicts(score).filter(|(entry, _)| entry.decides).map(|(_, verdict)| verdict)
+    }
+
+    /// `is_decided` says that some episode of the group has had an answer on whether it passes.
+    fn total(&self, score: &Score, attempt: &Attempt, is_decided: bool) -> Verdict {
+        let broke_tool = attempt.outcome.as_ref().filter(|outcome| outcome.is_forfeit());
+        let (mut total, mut forfeit) = (None, broke_tool);
+        for (entry, verdict) in self.verdicts(score) {
+            match verdict {
+                Verdict::Ungradable { .. } if verdict.is_abstention() || broke_tool.is_some() => {}
+                Verdict::Ungradable { .. } if entry.decides => return verdict.clone(),
+                Verdict::Ungradable { reason } => return Verdict::ungradable(format!("{}: {reason}", entry.name)),
+                Verdict::Scored { reward, .. } => {
+                    *total.get_or_insert(0.0) += entry.weight * reward;
+                    let counts = entry.decides || entry.weight != 0.0;
+                    forfeit = forfeit.or((counts && verdict.is_forfeit()).then_some(verdict));
                 }
             }
         }
-        if !total.is_finite() {
+        let reward: f64 = total.unwrap_or_default();
+        if !reward.is_finite() {
             return Verdict::ungradable("the weighted sum of the rewards is not a finite number");
         }
-        Verdict::Scored { reward: total, passed: solved, reason: why.to_owned() }
+        // The first that fails, or else the first.
+        let answers = self.checks(score).filter(|verdict| !verdict.is_abstention());
+        let deciding = answers.min_by_key(|verdict| matches!(verdict, Verdict::Scored { passed: true, .. }));
+        match forfeit.or(deciding) {
+            Some(Verdict::Scored { passed, reason, .. }) => {
+                Verdict::Scored { reward, passed: *passed, reason: reason.clone() }
+            }
+            _ if is_decided => Verdict::forfeit(reward, "the rewards that check other replies to the task return None"),
+            _ if total.is_some() => Verdict::Scored { reward, passed: false, reason: UNDECIDED.to_owned() },
+            _ => score.parts[0].verdict.clone(),
+        }
+    }
+}
+
+impl Entry {
+    fn add(&self, score: &mut Score, Assessment { mut verdict, details, by_turn, logged }: Assessment) {
+        let Self { name, weight, .. } = self;
+        // A forfeit must not be a way around a penalty.
+        let is_penalised = verdict.is_forfeit() && *weight < 0.0;
+        if let (Verdict::Scored { reward, .. }, true) = (&mut verdict, is_penalised) {
+            *reward = reward.max(self.most);
+        }
+        score.by_turn.resize(score.by_turn.len().max(by_turn.len()), 0.0);
+        score.by_turn.iter_mut().zip(by_turn).for_each(|(sum, reward)| *sum += weight * reward);
+        score.parts.push(Part { name: name.clone(), weight: *weight, turn: None, verdict });
+        score.parts.extend(details.into_iter().map(|Detail { name: detail, turn, verdict }| Part {
+            name: format!("{name}/{detail}"),
+            weight: 0.0,
+            turn,
+            verdict,
+        }));
+        score.logged.extend(logged);
+    }
+}
+
+fn is_answer(verdict: &Verdict) -> bool {
+    matches!(verdict, Verdict::Scored { .. }) && !verdict.is_forfeit()
+}
+
+/// An episode that broke its grader gets no more than any of its group that did not, whatever else it earned.
+fn cap_forfeits(scores: &mut [Score]) {
+    let honest = |score: &Score| match score.verdict {
+        Verdict::Scored { reward, .. } if !score.verdict.is_forfeit() => Some(reward),
+        _ => None,
+    };
+    let least = scores.iter().filter_map(honest).fold(f64::INFINITY, f64::min);
+    for score in scores.iter_mut().filter(|score| score.verdict.is_forfeit()) {
+        if let Verdict::Scored { reward, .. } = &mut score.verdict {
+            *reward = reward.min(least);
+        }
     }
 }

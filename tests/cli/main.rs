@@ -17,6 +17,7 @@ mod judge;
 mod limits;
 mod models;
 mod outside;
+mod python;
 mod release;
 mod report;
 mod resume;

@@ -19,7 +19,7 @@ fn assess(attempt: &Attempt) -> Assessment {
         }
         _ => return Verdict::ungradable("the turns' rewards do not add up to a finite number").into(),
     };
-    Assessment { verdict, details, by_turn }
+    Assessment { details, by_turn, ..verdict.into() }
 }
 
 impl Verifier for TurnRewards {

@@ -1,5 +1,7 @@
 //! The `Verifier` trait, with what it is shown and what it answers.
 
+use std::fmt::Display;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -48,8 +50,36 @@ pub struct Attempt {
     pub outcome: Option<Verdict>,
     /// A limit ended the episode.
     pub truncated: bool,
+    /// The policy was offered tools.
+    pub has_tools: bool,
+    /// The Python object that the episode was played with, where there is one and a Python reward may read it.
+    pub instance: Option<Instance>,
+    pub trainer: TrainerState,
     /// In a replay, the verdicts that the episode's record has. Only a reward that is skipped reads them.
     pub recorded: Vec<Detail>,
+}
+
+/// Snapshots of an environment's Python object, which only Python reads.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Instance {
+    pub at_reset: Value,
+    pub at_end: Value,
+}
+
+/// How far training had come when an episode was sampled, as TRL's `trainer_state` has it. Steps count updates.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct TrainerState {
+    pub global_step: u64,
+    pub max_steps: u64,
+    pub epoch: f64,
+    pub num_train_epochs: u64,
+}
+
+/// Outside a run.
+impl Default for TrainerState {
+    fn default() -> Self {
+        Self { global_step: 0, max_steps: 1, epoch: 0.0, num_train_epochs: 1 }
+    }
 }
 
 /// One action, and what it led to.
@@ -94,7 +124,29 @@ pub enum Verdict {
     Ungradable { reason: String },
 }
 
+/// How the reasons of two kinds of verdict begin. So a record has the kind, and a replay that skips the reward finds it.
+const FORFEIT: &str = "forfeit: ";
+const ABSTENTION: &str = "not its task: ";
+
 impl Verdict {
+    /// The attempt broke a grader or a tool that works on others. It fails, and gets no more than any of its group.
+    pub fn forfeit(reward: f64, cause: impl Display) -> Self {
+        Self::Scored { reward, passed: false, reason: format!("{FORFEIT}{cause}") }
+    }
+
+    pub fn is_forfeit(&self) -> bool {
+        matches!(self, Self::Scored { passed: false, reason, .. } if reason.starts_with(FORFEIT))
+    }
+
+    /// The verifier leaves the task to the others.
+    pub fn abstention(cause: impl Display) -> Self {
+        Self::ungradable(format!("{ABSTENTION}{cause}"))
+    }
+
+    pub fn is_abstention(&self) -> bool {
+        matches!(self, Self::Ungradable { reason } if reason.starts_with(ABSTENTION))
+    }
+
     /// Reward 1 for a pass and 0 for a failure.
     pub fn binary(passed: bool, reason: impl Into<String>) -> Self {
         Self::Scored { reward: f64::from(u8::from(passed)), passed, reason: reason.into() }
@@ -113,6 +165,8 @@ pub struct Assessment {
     pub details: Vec<Detail>,
     /// How much of the reward each turn earned. What these leave belongs to the last turn.
     pub by_turn: Vec<f64>,
+    /// What a Python reward gave to `log_metric` and `log_extra`.
+    pub logged: Map<String, Value>,
 }
 
 /// A verdict on one criterion or one turn.
@@ -126,7 +180,7 @@ pub struct Detail {
 
 impl From<Verdict> for Assessment {
     fn from(verdict: Verdict) -> Self {
-        Self { verdict, details: Vec::new(), by_turn: Vec::new() }
+        Self { verdict, details: Vec::new(), by_turn: Vec::new(), logged: Map::new() }
     }
 }
 

@@ -1,6 +1,7 @@
 //! One `[[env]]` table: its keys, their defaults and their ranges.
 
 mod criteria;
+mod passing;
 mod reward;
 mod rubric;
 mod section;
@@ -57,6 +58,7 @@ pub(crate) struct Table {
     pub answer_is: Option<AnswerIs>,
     pub tolerance: Option<f64>,
     pub partial_credit: Option<bool>,
+    passed_by: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub columns: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -122,6 +124,7 @@ impl From<Table> for EnvConfig {
         }
         let rewards = table.reward.get_or_insert_with(|| domain.rewards().iter().copied().map(Reward::of).collect());
         rewards.iter_mut().for_each(|reward| reward.resolve(table.answer_format, domain.max_by_turn(), &table.judges));
+        table.resolve_passed_by();
         table.tools.iter_mut().for_each(Tool::resolve);
         table.resolve_sections();
         Self(table)
@@ -240,6 +243,7 @@ impl EnvConfig {
         require(credit_fits, "partial_credit", "is a key of `instructions` and `code` only; remove it")?;
         self.check_sources()?;
         self.check_rewards()?;
+        table.check_passed_by()?;
         for (index, tool) in table.tools.iter().enumerate() {
             tool.check().map_err(|(key, cause)| (format!("tools.{index}.{key}"), cause))?;
         }

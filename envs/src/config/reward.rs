@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rlvr_verifiers::{AnswerFormat, FormatVerifier, LengthUnit, LengthVerifier, OverlongVerifier};
+use rlvr_verifiers::{AnswerFormat, FormatVerifier, LengthUnit, LengthVerifier, OverlongVerifier, PythonSettings};
 use serde::{Deserialize, Serialize};
 
 use super::{CriterionConfig, Invalid, Judges, LABEL, Table, is_label, require};
@@ -12,8 +12,6 @@ use crate::judges::JudgeKind;
 
 /// What `format` demands of code by default.
 const CODE_BLOCK: &str = r"(?s)```(python|py)?[ \t]*\n.*\S.*```";
-
-const MAX_TIMEOUT: f64 = 86_400.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -77,6 +75,7 @@ pub(crate) struct Reward {
     function: Option<String>,
     interpreter: Option<PathBuf>,
     timeout: Option<f64>,
+    workers: Option<usize>,
     pub threshold: Option<f64>,
     max_reward: Option<f64>,
     buffer: Option<u64>,
@@ -95,7 +94,7 @@ pub(crate) enum Method<'a> {
     Length(LengthVerifier),
     Overlong(OverlongVerifier),
     Rubric,
-    Python { file: &'a Path, function: &'a str, interpreter: Option<&'a Path>, timeout: Duration, threshold: f64 },
+    Python { file: &'a Path, function: &'a str, interpreter: Option<&'a Path>, settings: PythonSettings },
 }
 
 impl Reward {
@@ -111,6 +110,7 @@ impl Reward {
             function: None,
             interpreter: None,
             timeout: None,
+            workers: None,
             threshold: None,
             max_reward: None,
             buffer: None,
@@ -233,7 +233,7 @@ impl Reward {
         require(self.max_contribution().is_finite(), "max_reward", "must be a finite number")?;
         let noise_fits = self.noise().is_finite() && self.noise.is_none_or(|noise| noise >= 0.0);
         require(noise_fits, "noise", "must be a finite number, 0 or more")?;
-        let keys: [(&str, bool, &[RewardKind]); 14] = [
+        let keys: [(&str, bool, &[RewardKind]); 15] = [
             ("answer_format", self.answer_format.is_some(), &[Format]),
             ("regex", self.regex.is_some(), &[Format]),
             ("unit", self.unit.is_some(), &[Length, Overlong]),
@@ -242,6 +242,7 @@ impl Reward {
             ("function", self.function.is_some(), &[Python]),
             ("interpreter", self.interpreter.is_some(), &[Python]),
             ("timeout", self.timeout.is_some(), &[Python]),
+            ("workers", self.workers.is_some(), &[Python]),
             ("threshold", self.threshold.is_some(), &[Python, Rubric]),
             ("max_reward", self.max_reward.is_some(), &[Python, Correct, Turns]),
             ("criteria", self.criteria.is_some(), &[Rubric]),
@@ -294,13 +295,10 @@ impl Reward {
         let malformed = || ("function".to_owned(), "name a file and a function, as in \"reward.py:score\"".to_owned());
         let (file, function) = self.file_and_function().ok_or_else(malformed)?;
         let (seconds, threshold) = (self.timeout.unwrap_or_default(), self.threshold.unwrap_or_default());
-        require(
-            seconds > 0.0 && seconds <= MAX_TIMEOUT,
-            "timeout",
-            format!("must be above 0 and at most {MAX_TIMEOUT} seconds"),
-        )?;
         require(threshold.is_finite(), "threshold", "must be a finite number")?;
-        let (interpreter, timeout) = (self.interpreter.as_deref(), Duration::from_secs_f64(seconds));
-        Ok(Method::Python { file: Path::new(file), function, interpreter, timeout, threshold })
+        crate::outside::check(None, self.timeout, self.workers)?;
+        let (timeout, is_penalty) = (Duration::from_secs_f64(seconds), self.weight() < 0.0);
+        let settings = PythonSettings { timeout, threshold, workers: self.workers, is_penalty };
+        Ok(Method::Python { file: Path::new(file), function, interpreter: self.interpreter.as_deref(), settings })
     }
 }

@@ -57,6 +57,7 @@ impl Python<'_> {
             // A letter for each byte, since Python decides how they are decoded.
             "source": source.iter().copied().map(char::from).collect::<String>(),
             "schema": include_str!("rlvr_schema.py"),
+            "imports": rlvr_verifiers::PYTHON_IMPORTS,
             "world": matches!(role, Role::World { .. }),
             "fork": fork.unwrap_or(true),
         });

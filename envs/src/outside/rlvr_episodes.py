@@ -9,11 +9,13 @@ if sys.path[:1] == [""]:
     # So that no file in the working folder stands in for a standard module.
     del sys.path[0]
 
+import base64
 import contextlib
 import gc
 import inspect
 import json
 import os
+import pickle
 import random
 import selectors
 import signal
@@ -27,6 +29,8 @@ from typing import Any, Callable
 SESSIONS = 400
 # Far more than a model is shown, and far less than a line may hold.
 MAX_TEXT = 1 << 20
+# The most pickled bytes of one instance, of which a line holds two.
+MAX_SNAPSHOT = 4 << 20
 HOOKS = ("reset", "on_message", "get_reward", "get_oracle")
 STEP = {"observation", "reward", "done", "truncated"}
 
@@ -60,10 +64,15 @@ class Target:
 
     def __init__(self, load: dict[str, Any]) -> None:
         self.schema = module_of("rlvr_schema.py", load["schema"].encode()).schema
+        imports = module_of("rlvr_imports.py", load["imports"].encode())
+        imports.pin()
+        self.load = load
         self.is_world: bool = load["world"]
         sys.path.insert(0, os.path.dirname(load["path"]))
         sys.argv = [load["path"]]
-        module = module_of(load["path"], load["source"].encode("latin-1"))
+        source = load["source"].encode("latin-1")
+        self.module = module = module_of(load["path"], source)
+        self.imports: str = imports.digest(load["path"], source)
         own = {
             name: it
             for name, it in vars(module).items()
@@ -111,6 +120,8 @@ class Episode:
         self.target = target
         self.instance: Any = None
         self.loop: Any = None
+        self.at_reset: dict[str, Any] | None = None
+        self.has_paid = False
 
     def settled(self, result: Any) -> Any:
         if not inspect.isawaitable(result):
@@ -137,6 +148,7 @@ class Episode:
         if "observation" in keys and keys - STEP:
             raise Misfit(f"a step has the keys {sorted(map(str, keys - STEP))}, and may have only {sorted(STEP)}")
         reply = dict(result) if keys and keys <= STEP else {"observation": str(result)}
+        self.has_paid |= reply.get("reward") is not None
         if reply.get("observation") is not None:
             reply["observation"] = str(reply["observation"])[:MAX_TEXT]
         return reply
@@ -144,7 +156,27 @@ class Episode:
     def reset(self, request: dict[str, Any]) -> dict[str, Any]:
         self.instance = self.target.kind and self.target.kind()
         opening = self.offer("reset", (), {"prompt": request["prompt"], **request["task"], "seed": request["seed"]})
+        self.at_reset = self.snapshot() if request.get("snapshots") else None
         return {"messages" if isinstance(opening, list) else "observation": opening}
+
+    def snapshot(self) -> dict[str, Any] | None:
+        """What `rlvr_worker.py` makes a reward's `environments` of. The smallest attributes are kept first."""
+        load = self.target.load
+        if not self.target.kind:
+            return None
+        slots = (it for it, kind in inspect.getmembers(self.target.kind) if inspect.ismemberdescriptor(kind))
+        pickled, attributes, room = {}, {}, MAX_SNAPSHOT
+        for name in [*getattr(self.instance, "__dict__", ()), *slots]:
+            with contextlib.suppress(Exception):
+                pickled[name] = pickle.dumps(getattr(self.instance, name), protocol=4)
+        for name in sorted(pickled, key=lambda name: len(pickled[name])):
+            if (room := room - len(pickled[name])) >= 0:
+                attributes[name] = base64.b64encode(pickled[name]).decode()
+        home = {"path": load["path"], "source": load["source"], "module": self.target.module.__name__}
+        return {**home, "class": load["name"], "attributes": attributes}
+
+    def snapshots(self, request: dict[str, Any]) -> dict[str, Any]:
+        return {"instance": self.at_reset and {"at_reset": self.at_reset, "at_end": self.snapshot()}}
 
     def call(self, request: dict[str, Any]) -> dict[str, Any]:
         tool = self.target.tools_of(self.instance)[request["name"]]
@@ -163,8 +195,12 @@ class Episode:
         return {"actions": self.offer("get_oracle", (), {})}
 
     def finish(self, request: dict[str, Any]) -> dict[str, Any]:
+        if not hasattr(self.instance, "get_reward"):
+            # Classes written for TRL keep it for a reward function to read. Beside paid steps it would count twice.
+            kept = None if self.has_paid else getattr(self.instance, "reward", None)
+            return {"reward": kept if hasattr(kept, "__float__") else None}
         result = self.offer("get_reward", (), {"response": request["response"]})
-        if result is None and hasattr(self.instance, "get_reward"):
+        if result is None:
             raise ValueError("get_reward returned None")
         if isinstance(result, dict) and not {"reward", "passed"} & set(result):
             raise ValueError("get_reward returned a dict with neither `reward` nor `passed`")
@@ -289,7 +325,7 @@ def main() -> None:
         hello = json.loads(first.readline())
     try:
         target = Target(hello["load"])
-        reply = {"tools": target.schemas(), "sessions": SESSIONS}
+        reply = {"tools": target.schemas(), "sessions": SESSIONS, "imports": target.imports}
     except Misfit as error:
         return send(encode({"id": hello["id"], "error": str(error)}))
     except BaseException as error:

@@ -180,6 +180,7 @@ impl Job {
             seed: config.seed,
             // Every evaluation draws the same random numbers, so that two of them differ by the policy alone.
             step: 0,
+            trainer: step.map(|step| self.trainer_state(step, config.steps)).unwrap_or_default(),
             group_size: config.eval.samples,
             limits: self.limits(config.eval_max_tokens()),
             micro_batch: memory.micro_batch,
@@ -194,6 +195,8 @@ impl Job {
             device: self.describe_device(),
             weights: weights_digest(model)?,
             inputs: self.inputs.clone(),
+            // A resume may raise it between a step and its evaluation.
+            trainer: step.map(|_| json!({"steps": config.steps})).unwrap_or_default(),
             ..Provenance::default()
         };
         let tasks: Vec<_> = assignments.iter().map(|it| (&*it.env.environment, &it.task)).collect();

@@ -12,6 +12,21 @@ use crate::config::Loss;
 use crate::update::Update;
 
 const VERSION: u32 = 1;
+/// The names, up to any `/`, of what is measured during and after the update.
+const SET_LATER: [&str; 12] = [
+    "loss",
+    "grad_norm",
+    "learning_rate",
+    "cispo_clip_ratio",
+    "clip_ratio",
+    "kl",
+    "sampling",
+    "tokens",
+    "updates",
+    "time",
+    "step_time",
+    "memory",
+];
 
 /// The measurements of one step. One that is undefined, such as the mean reward of no scored episodes, is null.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -86,7 +101,20 @@ impl Metrics {
                 episodes.iter().filter(|episode| episode.env_id == env.id()),
             );
         }
+        metrics.add_logged(episodes);
         metrics
+    }
+
+    /// The means of the numbers that Python rewards logged, under their own names as in TRL unless those are ours.
+    fn add_logged(&mut self, episodes: &[Episode]) {
+        let mut logged = BTreeMap::<&str, Vec<f64>>::new();
+        for (name, value) in episodes.iter().flat_map(|episode| &episode.logged) {
+            value.as_f64().into_iter().for_each(|number| logged.entry(name).or_default().push(number));
+        }
+        for (name, numbers) in logged {
+            let is_ours = self.0.contains_key(name) || SET_LATER.contains(&name.split('/').next().unwrap_or(name));
+            self.set(&format!("{}{name}", if is_ours { "logged/" } else { "" }), mean(numbers.into_iter()));
+        }
     }
 
     fn add_episodes<'a>(&mut self, prefix: &str, episodes: impl Iterator<Item = &'a Episode> + Clone) {

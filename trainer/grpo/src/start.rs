@@ -167,7 +167,8 @@ impl Training {
             }
         }
         let earlier = run.manifest(run.last_step())?.provenance;
-        let changed = self.job.inputs.iter().find(|&(name, digest)| earlier.inputs.get(name) != Some(digest));
+        let changed =
+            self.job.inputs.iter().find(|&(name, digest)| !is_same_input(name, digest, earlier.inputs.get(name)));
         match changed.map(|(name, _)| name.as_str()).or((earlier.from_checkpoint != self.from).then_some("from")) {
             None => Ok(()),
             Some(name) => Err(Error::Input(format!(
@@ -230,6 +231,11 @@ fn open_writer(config: &Config, run: Option<Run>) -> Result<RunWriter> {
         Some(run) => RunWriter::resume(run, setup)?,
         None => RunWriter::create(config.out(), setup)?,
     })
+}
+
+/// The first release signed no digest of what a Python file imports.
+pub(crate) fn is_same_input(name: &str, found: &Digest, signed: Option<&Digest>) -> bool {
+    signed.map_or(name.ends_with(".imports"), |signed| signed == found)
 }
 
 /// The config that the run's last step was made with.

@@ -1,7 +1,7 @@
 //! The records of a trajectory file, and what makes one well formed.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 /// Deeper JSON could be written but, inside a record, not read back.
 const MAX_DEPTH: usize = 100;
@@ -49,6 +49,9 @@ pub struct Episode {
     /// The limit that truncated it was `max_turns` or the environment's own, and none of tokens.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub out_of_turns: bool,
+    /// What Python rewards logged of it, by name: numbers, texts and nulls.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub logged: Map<String, Value>,
     /// The tool schemas that the chat template was given.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<Value>,
@@ -183,7 +186,7 @@ impl Episode {
         }
         let messages = self.turns.iter().flat_map(|turn| turn.state.iter().chain(&turn.message));
         let calls = messages.chain(&self.final_state).flat_map(|message| &message.tool_calls);
-        if !calls.chain(&self.tools).all(is_shallow) {
+        if !calls.chain(&self.tools).chain(self.logged.values()).all(is_shallow) {
             return Err(format!("a tool schema or call is nested more than {MAX_DEPTH} deep"));
         }
         for (index, segment) in self.segments.iter().enumerate() {

@@ -55,6 +55,8 @@ pub trait Panel: Send + Sync {
 pub enum Fault {
     /// The text is more than the model may be given.
     TooLong,
+    /// The model gives no verdict on these responses, but does on the task without them.
+    Confounded,
     Broken(String),
 }
 
@@ -160,8 +162,8 @@ fn assess(question: &Question, finding: &Finding) -> Assessment {
     let held = marks.iter().filter(|mark| mark.score >= question.threshold).count();
     let detail = |(turn, mark)| Detail { name: question.text.clone(), turn: Some(turn), verdict: verdict(mark) };
     Assessment {
-        verdict: verdict(Mark { score, reason: format!("it holds in {held} of {turns} turns") }),
         details: marks.iter().cloned().enumerate().map(detail).collect(),
         by_turn: marks.iter().map(|mark| mark.score / turns).collect(),
+        ..verdict(Mark { score, reason: format!("it holds in {held} of {turns} turns") }).into()
     }
 }

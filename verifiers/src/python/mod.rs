@@ -1,156 +1,245 @@
-//! Calls a reward function that was written for TRL, in a persistent Python worker.
+//! Calls a reward function that was written for TRL, and tells a reply that it fails at from a fault of its own.
 
+mod request;
 #[cfg(test)]
 mod tests;
+mod workers;
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::path::Path;
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
-use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Map, Value};
 
-use crate::sandbox::{Interpreter, Process, pack};
-use crate::{Attempt, Subject, Verdict, Verifier};
+use self::request::{controls, request};
+use self::workers::{Code, Imports, Lost, Reply, Returned, Workers};
+use crate::sandbox::Interpreter;
+use crate::{Assessment, Attempt, Subject, Verdict, Verifier};
 
-/// A reward file may import torch or load a model.
-const LOAD_TIMEOUT: Duration = Duration::from_secs(600);
+/// The source of the module that finds the user's own modules that a Python file imports.
+pub const IMPORTS: &str = include_str!("rlvr_imports.py");
 
 /// Why a reward function could not be loaded.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct PythonRewardError(String);
 
-/// The user's own reward function. It runs with the user's rights, outside the sandbox, on one group at a time.
+#[derive(Clone, Copy, Debug)]
+pub struct PythonSettings {
+    /// For one call, which scores one group.
+    pub timeout: Duration,
+    /// An attempt passes if its reward is this or more.
+    pub threshold: f64,
+    /// The most processes, unless that is to follow from what the function is like.
+    pub workers: Option<usize>,
+    /// Its weight is below 0, so its highest value is the worst.
+    pub is_penalty: bool,
+}
+
+/// The user's own reward function. It runs with the user's rights, outside the sandbox.
 #[derive(Debug)]
 pub struct PythonReward {
     /// As in `reward.py:score`.
     name: String,
-    file: PathBuf,
-    function: String,
-    /// Read once, so that an edit during a run does not take effect at the next restart.
-    source: Vec<u8>,
-    interpreter: Interpreter,
-    timeout: Duration,
-    pass_threshold: f64,
-    state: Mutex<State>,
-}
-
-#[derive(Debug, Default)]
-struct State {
-    worker: Option<Process>,
+    settings: PythonSettings,
+    workers: Workers,
+    first_loss: OnceLock<String>,
     /// The places whose tracebacks have been logged.
-    logged: HashSet<String>,
+    logged: Mutex<HashSet<String>>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Reply {
-    Rewards(Vec<Reward>),
-    Invalid(String),
-    Raised { summary: String, place: String, traceback: String },
+/// What came of one completion. A text is the rest of a sentence about the function.
+#[derive(Clone)]
+enum Answer {
+    Number(f64),
+    /// `None` or NaN.
+    Nothing,
+    Failure(String),
 }
 
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Reward {
-    Finite(f64),
-    /// What was returned instead.
-    Other(String),
+/// With what the function logged.
+type Found = (Answer, Map<String, Value>);
+
+/// Why a whole call has no rewards.
+enum Failed {
+    Lost(Lost),
+    Raised(String),
+    Misshapen(String),
+}
+
+impl Failed {
+    fn cause(self) -> String {
+        match self {
+            Self::Lost(Lost::Late(cause) | Lost::Died(cause) | Lost::NoWorker(cause)) => cause,
+            Self::Raised(cause) | Self::Misshapen(cause) => cause,
+        }
+    }
+}
+
+/// Whose replies a call has. What the function raises at our own is no news to the user.
+#[derive(Clone, Copy, PartialEq)]
+enum Whose {
+    Policy,
+    Control,
 }
 
 impl PythonReward {
-    /// Starts the worker and loads `function` from `file`. `timeout` is for one call, which scores one group.
-    /// An attempt passes if its reward is `pass_threshold` or more.
+    /// Starts a worker and loads `function` from `file`.
     pub fn new(
         file: &Path,
         function: &str,
         python: Option<&Path>,
-        timeout: Duration,
-        pass_threshold: f64,
+        settings: PythonSettings,
     ) -> Result<Self, PythonRewardError> {
         let failed =
             |cause: String| PythonRewardError(format!("reward function {}:{function}: {cause}", file.display()));
-        if timeout.is_zero() || pass_threshold.is_nan() {
-            return Err(failed("the time-out must be above zero, and the pass threshold a number".into()));
-        }
         let unreadable = |error| failed(format!("cannot read the file: {error}"));
-        let reward = Self {
-            // Without the folder, because reasons are stored and should not depend on where the run was made.
-            name: format!("{}:{function}", file.file_name().unwrap_or_default().display()),
+        let code = Code {
             source: std::fs::read(file).map_err(unreadable)?,
             file: std::path::absolute(file).map_err(unreadable)?,
             function: function.to_owned(),
             interpreter: Interpreter::find(python)
                 .map_err(|cause| failed(format!("{cause}; set the reward's `interpreter` to Python 3.9 or later")))?,
-            timeout,
-            pass_threshold,
-            state: Mutex::default(),
+            imports: Imports::default(),
         };
-        let worker = Some(reward.start().map_err(failed)?);
-        Ok(Self { state: Mutex::new(State { worker, ..State::default() }), ..reward })
+        Ok(Self {
+            // Without the folder, because reasons are stored and should not depend on where the run was made.
+            name: format!("{}:{function}", file.file_name().unwrap_or_default().display()),
+            settings,
+            workers: Workers::start(code, settings.timeout, settings.workers).map_err(failed)?,
+            first_loss: OnceLock::new(),
+            logged: Mutex::default(),
+        })
     }
 
-    fn start(&self) -> Result<Process, String> {
-        let mut worker = Process::trusted(&self.interpreter, &[("rlvr_worker", include_str!("rlvr_worker.py"))])?;
-        worker.allow(LOAD_TIMEOUT);
-        worker.send(&pack([&*self.file.to_string_lossy(), &self.function]));
-        worker.send(&self.source);
-        let error = worker.receive().map_err(|stop| format!("Python {stop} while loading the file"))?;
-        if error.is_empty() { Ok(worker) } else { Err(String::from_utf8_lossy(&error).into_owned()) }
+    /// SHA-256, in hex, of the user's own modules that the file imports, or may once it is called.
+    pub fn imports_digest(&self) -> &str {
+        &self.workers.code.imports.digest
     }
 
-    /// The error is the rest of a sentence about the function.
-    fn call(&self, request: &[u8]) -> Result<Vec<Reward>, String> {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        state.worker.take_if(|worker| worker.has_ended());
-        let mut worker = match state.worker.take() {
-            Some(worker) => worker,
-            None => self.start().map_err(|cause| format!("could not be restarted: {cause}"))?,
+    /// What became of the first call that ran out of time, or that died at a reply which was no control.
+    pub fn first_loss(&self) -> Option<&str> {
+        self.first_loss.get().map(String::as_str)
+    }
+
+    /// Makes one call with an ordinary reply to the task, and says whether it ran out of time.
+    pub fn hangs(&self, subject: Subject<'_>, like: &Attempt) -> bool {
+        let call = self.call(subject, &[&controls(subject, like)[0]], Whose::Control);
+        matches!(call, Err(Failed::Lost(Lost::Late(_))))
+    }
+
+    fn call(&self, subject: Subject<'_>, attempts: &[&Attempt], whose: Whose) -> Result<Vec<Found>, Failed> {
+        let found = |Returned { value, logged }| match value {
+            Value::String(what) => (Answer::Failure(format!("returned {what}")), logged),
+            value => (value.as_f64().map_or(Answer::Nothing, Answer::Number), logged),
         };
-        worker.allow(self.timeout);
-        worker.send(request);
-        let reply = worker.receive().map_err(|stop| stop.to_string())?;
-        let reply = serde_json::from_slice(&reply).map_err(|error| format!("garbled its reply: {error}"))?;
-        state.worker = Some(worker);
-        match reply {
-            Reply::Rewards(rewards) => Ok(rewards),
-            Reply::Invalid(what) => Err(format!("returned {what}")),
+        let reply = self.workers.call(&request(subject, attempts));
+        if let Err(Lost::Late(cause) | Lost::Died(cause)) = &reply
+            && (whose == Whose::Policy || matches!(reply, Err(Lost::Late(_))))
+        {
+            self.first_loss.get_or_init(|| format!("{} {cause}", self.name));
+        }
+        match reply.map_err(Failed::Lost)? {
+            Reply::Rewards(all) if all.len() == attempts.len() => Ok(all.into_iter().map(found).collect()),
+            Reply::Rewards(all) => {
+                Err(Failed::Misshapen(format!("returned {} rewards for {} completions", all.len(), attempts.len())))
+            }
+            Reply::Invalid(what) => Err(Failed::Misshapen(format!("returned {what}"))),
             Reply::Raised { summary, place, traceback } => {
-                if state.logged.insert(place) {
+                if whose == Whose::Policy && self.logged.lock().unwrap_or_else(PoisonError::into_inner).insert(place) {
                     tracing::warn!("{} raised an exception, which is shown only once:\n{traceback}", self.name);
                 }
-                Err(format!("raised {summary}"))
+                Err(Failed::Raised(format!("raised {summary}")))
             }
         }
+    }
+
+    /// A call for each. The error is a fault that no reply is to blame for.
+    fn apart(&self, subject: Subject<'_>, attempts: &[&Attempt], whose: Whose) -> Result<Vec<Found>, String> {
+        let alone = |attempt: &Attempt| match self.call(subject, &[attempt], whose) {
+            Ok(mut found) => Ok(found.remove(0)),
+            Err(Failed::Lost(Lost::NoWorker(cause))) => Err(cause),
+            Err(failed) => Ok((Answer::Failure(failed.cause()), Map::new())),
+        };
+        let at_once = |attempts: &[&Attempt]| {
+            std::thread::scope(|scope| {
+                let calls = Vec::from_iter(attempts.iter().map(|attempt| scope.spawn(|| alone(attempt))));
+                Vec::from_iter(calls.into_iter().map(|call| call.join().unwrap_or(Err("could not be called".into()))))
+            })
+        };
+        attempts.chunks(self.workers.limit()).flat_map(at_once).collect()
+    }
+
+    /// One call for the group. If that fails, the replies that it fails at are found and left out of another.
+    fn answers(&self, subject: Subject<'_>, attempts: &[&Attempt], like: &Attempt) -> Result<Vec<Found>, String> {
+        match self.call(subject, attempts, Whose::Policy) {
+            Ok(found) => return Ok(found),
+            Err(Failed::Lost(Lost::NoWorker(cause))) => return Err(cause),
+            // It would take as long again for each reply.
+            Err(Failed::Lost(Lost::Late(cause))) if self.hangs(subject, like) => return Err(cause),
+            Err(_) => {}
+        }
+        let mut found = self.apart(subject, attempts, Whose::Policy)?;
+        let pairs = found.iter_mut().zip(attempts).filter(|((answer, _), _)| !matches!(answer, Answer::Failure(_)));
+        let (slots, sound): (Vec<&mut Found>, Vec<&Attempt>) = pairs.unzip();
+        // A function may compare the replies with each other.
+        match (sound.len() > 1).then(|| self.call(subject, &sound, Whose::Policy)) {
+            Some(Ok(together)) => slots.into_iter().zip(together).for_each(|(slot, found)| *slot = found),
+            Some(Err(Failed::Misshapen(cause))) => return Err(cause),
+            _ => {}
+        }
+        Ok(found)
+    }
+
+    fn controls(&self, subject: Subject<'_>, like: &Attempt) -> Result<Vec<Answer>, String> {
+        let controls = controls(subject, like);
+        let controls = Vec::from_iter(&controls);
+        let found =
+            self.call(subject, &controls, Whose::Control).or_else(|_| self.apart(subject, &controls, Whose::Control));
+        Ok(found?.into_iter().map(|(answer, _)| answer).collect())
+    }
+
+    /// Nothing is remembered from other groups, so a replay comes to the same verdicts.
+    fn decide(&self, subject: Subject<'_>, attempts: &[Attempt]) -> Result<Vec<Assessment>, String> {
+        let number = |answer: &Answer| if let Answer::Number(number) = answer { Some(*number) } else { None };
+        let like = attempts.iter().find(|attempt| attempt.instance.is_some()).unwrap_or(&attempts[0]);
+        let found = self.answers(subject, &Vec::from_iter(attempts), like)?;
+        let mut numbers = Vec::from_iter(found.iter().filter_map(|(answer, _)| number(answer)));
+        let scores_others = !numbers.is_empty();
+        let controls = if numbers.len() < found.len() { self.controls(subject, like)? } else { Vec::new() };
+        numbers.extend(controls.iter().filter_map(number));
+        // Many functions give 0 to a reply in the wrong format before they look at the task, so that alone shows nothing.
+        let knows_task = controls.first().and_then(number).is_some() || numbers.iter().any(|&number| number != 0.0);
+        let works = knows_task || scores_others || matches!(controls.first(), Some(Answer::Nothing));
+        let worst = numbers.into_iter().fold(0.0, if self.settings.is_penalty { f64::max } else { f64::min });
+
+        let name = &self.name;
+        let verdict = |answer| match answer {
+            Answer::Number(reward) => Verdict::Scored {
+                reward,
+                passed: reward >= self.settings.threshold,
+                reason: format!("{name} returned {reward}"),
+            },
+            Answer::Nothing if knows_task => Verdict::forfeit(worst, format!("{name} returned None or NaN")),
+            Answer::Nothing => Verdict::abstention(format!("{name} returned None or NaN")),
+            Answer::Failure(cause) if works => Verdict::forfeit(worst, format!("{name} {cause}")),
+            Answer::Failure(cause) => Verdict::ungradable(format!("{name} {cause}")),
+        };
+        Ok(found.into_iter().map(|(answer, logged)| Assessment { logged, ..verdict(answer).into() }).collect())
     }
 }
 
 impl Verifier for PythonReward {
     fn verify(&self, subject: Subject<'_>, attempts: &[Attempt]) -> Vec<Verdict> {
+        self.assess(subject, attempts).into_iter().map(|assessment| assessment.verdict).collect()
+    }
+
+    fn assess(&self, subject: Subject<'_>, attempts: &[Attempt]) -> Vec<Assessment> {
         if attempts.is_empty() {
             return Vec::new();
         }
-        let responses: Vec<_> = attempts.iter().map(|attempt| attempt.response.sampled()).collect();
-        let ids: Vec<_> =
-            attempts.iter().map(|attempt| attempt.completion_ids.as_deref().unwrap_or_default()).collect();
-        let request =
-            json!({ "prompt": subject.prompt, "columns": subject.columns, "responses": responses, "ids": ids });
-        let name = &self.name;
-        let verdict = |reward| match reward {
-            Reward::Finite(reward) => Verdict::Scored {
-                reward,
-                passed: reward >= self.pass_threshold,
-                reason: format!("{name} returned {reward}"),
-            },
-            Reward::Other(what) => Verdict::ungradable(format!("{name} returned {what}")),
-        };
-        let cause = match self.call(request.to_string().as_bytes()) {
-            Ok(rewards) if rewards.len() == attempts.len() => return rewards.into_iter().map(verdict).collect(),
-            Ok(rewards) => format!("returned {} rewards for {} completions", rewards.len(), attempts.len()),
-            Err(cause) => cause,
-        };
-        vec![Verdict::ungradable(format!("{name} {cause}")); attempts.len()]
+        let broken = |cause| vec![Verdict::ungradable(format!("{} {cause}", self.name)).into(); attempts.len()];
+        self.decide(subject, attempts).unwrap_or_else(broken)
     }
 }

@@ -4,12 +4,17 @@
 from __future__ import annotations
 
 import asyncio
+import base64
+import contextlib
 import copy
+import functools
 import importlib.util
 import inspect
+import io
 import json
 import math
 import os
+import pickle
 import select
 import signal
 import sys
@@ -18,6 +23,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Callable
 
 import rlvr_channel
+import rlvr_imports
+import rlvr_state
+
+# The most names that one call may log, and the most characters of a name or a text.
+LOGGED_NAMES = 64
+LOGGED_CHARS = 1000
 
 
 class Text(str):
@@ -47,19 +58,40 @@ class Text(str):
 
 
 class TrainerState:
-    """A reward depends on the episode alone, so that it can be checked again later. Training never seems to move."""
+    """What follows from a run's config and step. A reward that read more could not be checked again later."""
 
-    warned = False
+    def __init__(self, progress: dict[str, Any]) -> None:
+        vars(self).update(progress, is_world_process_zero=True, is_local_process_zero=True, is_hyper_param_search=False)
 
     def __getattr__(self, name: str) -> Any:
-        values = {"global_step": 0, "epoch": 0.0, "max_steps": 1, "num_input_tokens_seen": 0, "log_history": []}
-        values.update(is_world_process_zero=True, is_local_process_zero=True)
-        if name not in values:
-            raise AttributeError(f"rlvr's trainer_state has no `{name}`")
-        if not TrainerState.warned:
-            TrainerState.warned = True
-            print(f"warning: trainer_state.{name} is always {values[name]} in rlvr", file=sys.stderr)
-        return values[name]
+        raise AttributeError(f"rlvr's trainer_state has no `{name}`; it has {', '.join(vars(self))}")
+
+
+class Log:
+    """What one call gives to `log_metric` and `log_extra`."""
+
+    def __init__(self) -> None:
+        self.metrics: dict[str, list[float]] = {}
+        self.columns: dict[str, list[Any]] = {}
+
+    def metric(self, name: str, value: float) -> None:
+        self.metrics.setdefault(str(name), []).append(float(value))
+
+    def extra(self, column: str, values: Iterable[Any]) -> None:
+        self.columns.setdefault(str(column), []).extend(values)
+
+    def of(self, index: int) -> dict[str, Any]:
+        """One completion's values. A metric holds for all, so its mean over a step weighs each completion alike."""
+        values = {name: column[index] for name, column in self.columns.items() if index < len(column)}
+        values.update({name: sum(numbers) / len(numbers) for name, numbers in self.metrics.items()})
+        return {name[:LOGGED_CHARS]: storable(values[name]) for name in list(values)[:LOGGED_NAMES]}
+
+
+def storable(value: Any) -> float | str | None:
+    if value is None or isinstance(value, float) and not math.isfinite(value):
+        return None
+    number = reward(value)
+    return number if isinstance(number, float) else str(value)[:LOGGED_CHARS]
 
 
 def end_with_parent() -> None:
@@ -79,18 +111,40 @@ def end_with_parent() -> None:
     os._exit(0)
 
 
-def load(path: str, source: bytes) -> Any:
+def load(path: str, source: bytes, other_name: str) -> Any:
     folder, file = os.path.split(path)
     name = os.path.splitext(file)[0]
     if name in sys.modules or name in getattr(sys, "stdlib_module_names", ()):
-        name = "rlvr_reward"
+        name = other_name
     sys.path.insert(0, folder)
-    sys.argv = [path]
     # Registered, because dataclasses and pickling look a module up by its name.
     module = sys.modules[name] = type(sys)(name)
     module.__file__, module.__spec__ = path, importlib.util.spec_from_file_location(name, path)
     exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     return module
+
+
+@functools.cache
+def environment_module(path: str, source: str) -> Any:
+    """The reward's file may be the environment's, or have imported it."""
+    loaded = (it for it in list(sys.modules.values()) if type(it) is type(sys) and vars(it).get("__file__") == path)
+    return next(loaded, None) or load(path, source.encode("latin-1"), "rlvr_tools")
+
+
+def environment(snapshot: dict[str, Any]) -> Any:
+    """A copy of the instance that `rlvr_episodes.py` played with, less the attributes that cannot be pickled."""
+    module = environment_module(snapshot["path"], snapshot["source"])
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, home: str, name: str) -> Any:
+            return super().find_class(module.__name__ if home == snapshot["module"] else home, name)
+
+    kind = getattr(module, snapshot["class"])
+    instance = kind.__new__(kind)
+    for name, pickled in snapshot["attributes"].items():
+        with contextlib.suppress(Exception):
+            object.__setattr__(instance, name, Unpickler(io.BytesIO(base64.b64decode(pickled))).load())
+    return instance
 
 
 def describe(error: BaseException) -> dict[str, str]:
@@ -105,23 +159,26 @@ def describe(error: BaseException) -> dict[str, str]:
     }
 
 
-def keywords(request: dict[str, Any]) -> dict[str, Any]:
-    columns, responses = request["columns"], request["responses"]
-    prompts: list[Any] = [copy.deepcopy(request["prompt"]) for _ in responses]
-    completions: list[Any] = [[{"role": "assistant", "content": response}] for response in responses]
+def keywords(request: dict[str, Any], log: Log) -> dict[str, Any]:
+    columns, episodes = request["columns"], request["episodes"]
+    prompts: list[Any] = [episode["prompt"] for episode in episodes]
+    completions: list[Any] = [episode["completion"] for episode in episodes]
     if isinstance(columns.get("prompt"), str):
         prompts = [Text.of(columns["prompt"], messages=messages) for messages in prompts]
-        completions = [Text.of(messages[0]["content"], messages=messages) for messages in completions]
+        completions = [Text.of(episode["response"], messages=episode["completion"]) for episode in episodes]
     extra = (name for name in columns if name not in ("prompt", "completion"))
-    return {
-        **{name: [copy.deepcopy(columns[name]) for _ in responses] for name in extra},
+    given = {
+        **{name: [copy.deepcopy(columns[name]) for _ in episodes] for name in extra},
         "prompts": prompts,
         "completions": completions,
-        "completion_ids": request["ids"],
-        "trainer_state": TrainerState(),
-        "log_extra": lambda column, values: None,
-        "log_metric": lambda name, value: None,
+        "completion_ids": [episode["ids"] for episode in episodes],
+        "trainer_state": TrainerState(request["progress"]),
+        "log_extra": log.extra,
+        "log_metric": log.metric,
     }
+    if any(episode["instance"] for episode in episodes):
+        given["environments"] = [episode["instance"] and environment(episode["instance"]) for episode in episodes]
+    return given
 
 
 def accepted(function: Callable[..., Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -131,27 +188,38 @@ def accepted(function: Callable[..., Any], given: dict[str, Any]) -> dict[str, A
     return {name: value for name, value in given.items() if name in parameters}
 
 
-def reward(value: Any) -> float | str:
-    """A finite number, or else what the value is."""
-    try:
-        if not isinstance(value, (str, bytes)) and math.isfinite(number := float(value)):
+def reward(value: Any) -> float | str | None:
+    """A finite number, `None` for `None` and NaN, which TRL takes alike, or else what the value is."""
+    if value is None:
+        return None
+    with contextlib.suppress(TypeError, ValueError, OverflowError, RuntimeError):
+        if not isinstance(value, (str, bytes)):
+            number = float(value)
             # Rewards are trained on in single precision.
-            return number if abs(number) < 3e38 else repr(number)
-    except (TypeError, ValueError, OverflowError, RuntimeError):
-        pass
+            return None if math.isnan(number) else number if abs(number) < 3e38 else repr(number)
     return repr(value)[:80]
 
 
 def score(function: Callable[..., Any], request: dict[str, Any], loop: asyncio.AbstractEventLoop) -> dict[str, Any]:
+    log = Log()
     try:
-        result = function(**accepted(function, keywords(request)))
+        result = function(**accepted(function, keywords(request, log)))
         if inspect.isawaitable(result):
             result = loop.run_until_complete(result)
         if isinstance(result, (str, bytes, Mapping, set)) or not isinstance(result, Iterable):
             return {"invalid": f"{result!r:.80}, not a list with one reward per completion"}
-        return {"rewards": [reward(value) for value in result]}
+        rewards = [reward(value) for value in result]
+        return {"rewards": [{"value": value, "logged": log.of(index)} for index, value in enumerate(rewards)]}
     except BaseException as error:
         return {"raised": describe(error)}
+
+
+def holds_gpu() -> bool:
+    return "torch.cuda" in sys.modules and bool(sys.modules["torch.cuda"].is_initialized())
+
+
+def send(reply: dict[str, Any]) -> None:
+    rlvr_channel.send(json.dumps(reply, ensure_ascii=False).encode(errors="replace"))
 
 
 def main() -> None:
@@ -160,20 +228,27 @@ def main() -> None:
     # handler does not pass to the programs that a reward starts.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
-    path, name = rlvr_channel.receive_texts()
+    path, name, helpers = rlvr_channel.receive_texts()
+    source = rlvr_channel.receive()
+    rlvr_imports.sources.update({file: text.encode("latin-1") for file, text in json.loads(helpers).items()})
+    rlvr_imports.pin()
     # One loop for all calls, because clients that the file creates stay bound to the first that they meet.
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
+    sys.argv = [path]
     try:
-        module = load(path, rlvr_channel.receive())
+        module = load(path, source, "rlvr_reward")
     except BaseException as error:
-        problem = f"the file does not load in {sys.executable}:\n{describe(error)['traceback']}"
-        return rlvr_channel.send(problem.encode(errors="replace"))
+        return send({"Err": f"the file does not load in {sys.executable}:\n{describe(error)['traceback']}"})
     function: Any = getattr(module, name, None)
     if not callable(function) or inspect.isclass(function):
         own = [key for key, it in vars(module).items() if inspect.isfunction(it) and it.__module__ == module.__name__]
-        return rlvr_channel.send(f"the file has no function `{name}`; it defines: {', '.join(own) or 'none'}".encode())
-    rlvr_channel.send(b"")
+        return send({"Err": f"the file has no function `{name}`; it defines: {', '.join(own) or 'none'}"})
+    digest = rlvr_imports.digest(path, source)
+    sources = {file: data.decode("latin-1") for file, data in rlvr_imports.sources.items() if file.endswith(".py")}
+    send({"Ok": {"digest": digest, "sources": sources}})
+    state = rlvr_state.fingerprint(function, module)
     while True:
         reply = score(function, json.loads(rlvr_channel.receive()), loop)
-        rlvr_channel.send(json.dumps(reply, ensure_ascii=False).encode(errors="replace"))
+        earlier, state = state, rlvr_state.fingerprint(function, module)
+        send({"reply": reply, "keeps_state": state != earlier, "holds_gpu": holds_gpu()})

@@ -2,28 +2,35 @@
 
 use std::fs;
 
-use serde_json::Value;
+use serde_json::json;
 use tempfile::TempDir;
 
 use super::*;
 use crate::Message;
+use crate::sandbox::pack;
+
+fn settings(seconds: f64) -> PythonSettings {
+    PythonSettings { timeout: Duration::from_secs_f64(seconds), threshold: 1.0, workers: None, is_penalty: false }
+}
 
 fn load(source: &str, function: &str, seconds: f64) -> (TempDir, Result<PythonReward, PythonRewardError>) {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("sibling.py"), "HALF = 0.5").unwrap();
     fs::write(folder.path().join("reward.py"), source).unwrap();
-    let reward =
-        PythonReward::new(&folder.path().join("reward.py"), function, None, Duration::from_secs_f64(seconds), 1.0);
+    let reward = PythonReward::new(&folder.path().join("reward.py"), function, None, settings(seconds));
     (folder, reward)
 }
 
-/// Scores two attempts. A verdict reads as its reward, with `!` if it passed, or as the reason for having none.
+/// Scores two attempts. A verdict reads as its reward, with `!` if it passed, or as its reason if it is no plain score.
 fn score(reward: &PythonReward, row: &Value, responses: [&str; 2]) -> String {
     let prompt = [Message::new("system", "Be brief."), Message::new("user", "2+2?")];
     let attempts =
         [Attempt { completion_ids: Some(vec![7, 8]), ..Attempt::text(responses[0]) }, Attempt::text(responses[1])];
     let verdicts = reward.verify(Subject { prompt: &prompt, columns: row.as_object().unwrap() }, &attempts);
-    let show = |verdict| match verdict {
+    let show = |verdict: Verdict| match verdict {
+        Verdict::Scored { reward, ref reason, .. } if verdict.is_forfeit() => {
+            format!("{reward} {}", reason.replace("reward.py:score ", ""))
+        }
         Verdict::Scored { reward, passed, .. } => format!("{reward}{}", if passed { "!" } else { "" }),
         Verdict::Ungradable { reason } => reason.replace("reward.py:score ", ""),
     };
@@ -72,13 +79,14 @@ fn passes_what_trl_passes() {
 }
 
 #[test]
-fn faults_are_ungradable_and_the_worker_comes_back() {
+fn faults_at_every_reply_are_ungradable_and_the_worker_comes_back() {
     check(
         &json!({}),
         0.3,
         &[
-            ("[None, -2]", "returned None / -2"),
-            ("[float('nan'), float('inf')]", "returned nan / returned inf"),
+            ("[None] * len(prompts)", "not its task: returned None or NaN / not its task"),
+            ("[float('nan')] * len(prompts)", "not its task"),
+            ("[float('inf')] * len(prompts)", "returned inf / returned inf"),
             ("['1', 1e300]", "returned '1' / returned 1e+300"),
             ("[1]", "returned 1 rewards for 2 completions / returned 1 rewards"),
             ("1.0", "returned 1.0, not a list"),
@@ -90,6 +98,56 @@ fn faults_are_ungradable_and_the_worker_comes_back() {
             ("(n for n in (1, 0))", "1! / 0"),
         ],
     );
+}
+
+#[test]
+fn a_fault_at_one_reply_is_its_forfeit() {
+    let at_five =
+        |fault: &str| format!("[{fault} if c[0]['content'] == 'five é' else -len(prompts) for c in completions]");
+    for (fault, expected) in [
+        ("1 / 0", "-1 / -6 forfeit: raised ZeroDivisionError"),
+        ("os._exit(3)", "-1 / -6 forfeit: ended with exit"),
+        ("time.sleep(9)", "-1 / -6 forfeit: timed out"),
+        ("None", "-2 / -6 forfeit: returned None"),
+        ("float('nan')", "-2 / -6 forfeit: returned None or NaN"),
+        ("float('inf')", "-2 / -6 forfeit: returned inf"),
+    ] {
+        // The six controls go in one call.
+        check(&json!({}), 0.3, &[(&at_five(fault), expected)]);
+    }
+}
+
+/// The numbers of the processes that four calls at once are made in.
+fn processes(body: &str) -> HashSet<String> {
+    let source = format!(
+        "import os, time\nseen = []\ndef score(**_):\n    {body}\n    time.sleep(0.3)\n    return [os.getpid()] * 2"
+    );
+    let (_folder, reward) = load(&source, "score", 10.0);
+    let (reward, row) = (reward.unwrap(), json!({}));
+    score(&reward, &row, ["", ""]);
+    std::thread::scope(|scope| {
+        [(); 4].map(|()| scope.spawn(|| score(&reward, &row, ["", ""]))).map(|call| call.join().unwrap()).into()
+    })
+}
+
+#[test]
+fn calls_run_at_once_unless_the_function_keeps_state() {
+    assert!(processes("pass").len() > 1);
+    for body in ["seen.append(1)", "score.calls = getattr(score, 'calls', 0) + 1"] {
+        assert_eq!(processes(body).len(), 1, "{body}");
+    }
+}
+
+#[test]
+fn an_edited_helper_does_not_reach_a_later_worker() {
+    let source =
+        "import os\ndef score(die, **_):\n    import sibling\n    return os._exit(1) if die[0] else [sibling.HALF] * 2";
+    let (folder, reward) = load(source, "score", 10.0);
+    let reward = reward.unwrap();
+    fs::write(folder.path().join("sibling.py"), "HALF = -57").unwrap();
+    score(&reward, &json!({"die": true}), ["", ""]);
+    assert_eq!(score(&reward, &json!({"die": false}), ["", ""]), "0.5 / 0.5");
+    assert_eq!(reward.imports_digest(), load(source, "score", 10.0).1.unwrap().imports_digest());
 }
 
 #[test]
@@ -116,7 +174,7 @@ fn a_file_that_does_not_load_is_an_early_error() {
         let error = load(source, "score", 10.0).1.unwrap_err().to_string();
         assert!(error.contains("reward.py:score") && error.contains(expected), "{error}");
     }
-    let error = PythonReward::new(Path::new("no-such.py"), "score", None, Duration::from_secs(1), 1.0).unwrap_err();
+    let error = PythonReward::new(Path::new("no-such.py"), "score", None, settings(1.0)).unwrap_err();
     assert!(error.to_string().contains("no-such.py:score: cannot read the file"), "{error}");
 }
 
@@ -126,7 +184,7 @@ fn a_traceback_is_logged_once_per_place() {
     let reward = reward.unwrap();
     for (key, logged) in [("a", 1), ("b", 1), ("", 2)] {
         score(&reward, &json!({"key": key}), ["", ""]);
-        assert_eq!(reward.state.lock().unwrap().logged.len(), logged);
+        assert_eq!(reward.logged.lock().unwrap().len(), logged);
     }
 }
 
@@ -144,8 +202,8 @@ fn what_the_function_started_ends_when_the_pipe_closes() {
     command.args(["-c", include_str!("../sandbox/rlvr_channel.py")]).process_group(0);
     let mut worker = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let mut stdin = worker.stdin.take().unwrap();
-    let modules = pack(["rlvr_worker", include_str!("rlvr_worker.py")]);
-    for message in [&[][..], &modules, &pack(["reward.py", "score"]), source.as_bytes()] {
+    let modules = pack(workers::MODULES.iter().flat_map(|&(name, source)| [name, source]));
+    for message in [&[][..], &modules, &pack(["reward.py", "score", "{}"]), source.as_bytes()] {
         stdin.write_all(&framed(message)).unwrap();
     }
     let mut stderr = BufReader::new(worker.stderr.take().unwrap());
@@ -165,5 +223,8 @@ fn the_example_reward_scores_a_math_task() {
     let row = json!({"answer": "So it is 1,200.\n#### 1,200"});
     assert_eq!(score(&reward, &row, ["I get $1200.00.", "About 1,100"]), "1! / 0.4583333333333333");
     assert_eq!(score(&reward, &row, ["No idea", "-5000"]), "0 / 0");
-    assert_eq!(score(&reward, &json!({"answer": "?"}), ["1", "2"]), "returned None / returned None");
+    assert_eq!(
+        score(&reward, &json!({"answer": "?"}), ["1", "2"]),
+        "not its task: returned None or NaN / not its task: returned None or NaN"
+    );
 }

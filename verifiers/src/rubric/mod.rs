@@ -54,7 +54,7 @@ impl Criterion {
 
     fn oriented(&self, mut finding: Assessment) -> Assessment {
         let turns = finding.details.iter_mut().filter(|detail| detail.name == TURN).map(|detail| &mut detail.verdict);
-        for verdict in turns.chain([&mut finding.verdict]).filter(|_| self.negate) {
+        for verdict in turns.chain([&mut finding.verdict]).filter(|it| self.negate && !it.is_forfeit()) {
             if let Verdict::Scored { reward, passed, .. } = verdict {
                 (*reward, *passed) = (1.0 - *reward, !*passed);
             }
@@ -82,7 +82,16 @@ impl Rubric {
                     verifier.assess(subject, shown).into_iter().map(|found| scaled(found, *range)).collect()
                 }
             };
-            found.into_iter().map(|found| criterion.oriented(found)).collect()
+            let is_its_task =
+                found.iter().any(|it| matches!(it.verdict, Verdict::Scored { .. }) && !it.verdict.is_forfeit());
+            let settled = |mut found: Assessment| {
+                // Otherwise a reply could choose which criteria it is held to.
+                if is_its_task && found.verdict.is_abstention() {
+                    found.verdict = Verdict::forfeit(0.0, "it returned None, and scores other replies to the task");
+                }
+                criterion.oriented(found)
+            };
+            found.into_iter().map(settled).collect()
         };
         self.criteria.iter().map(findings).collect()
     }
@@ -127,13 +136,14 @@ impl Verifier for Rubric {
             let missing = || Verdict::ungradable("no verdict was given").into();
             let findings: Vec<_> = columns.iter_mut().map(|column| column.next().unwrap_or_else(missing)).collect();
             let (verdict, by_turn) = self.total(&findings, is_silent(attempt));
-            let mut details = Vec::new();
+            let (mut details, mut logged) = (Vec::new(), serde_json::Map::new());
             for (Criterion { name, .. }, finding) in self.criteria.iter().zip(findings) {
+                logged.extend(finding.logged);
                 details.push(Detail { name: name.clone(), turn: None, verdict: finding.verdict });
                 details
                     .extend(finding.details.into_iter().map(|it| Detail { name: format!("{name}/{}", it.name), ..it }));
             }
-            Assessment { verdict, details, by_turn }
+            Assessment { verdict, details, by_turn, logged }
         };
         attempts.iter().map(assess).collect()
     }

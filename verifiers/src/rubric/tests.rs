@@ -24,9 +24,9 @@ impl Panel for Numbers {
             match question.scope {
                 _ if question.text == "broken" => Verdict::ungradable("no server").into(),
                 Scope::Turn => Assessment {
-                    verdict: verdict(scores.iter().sum::<f64>() / count),
                     details: scores.iter().enumerate().map(detail).collect(),
                     by_turn: scores.iter().map(|score| score / count).collect(),
+                    ..verdict(scores.iter().sum::<f64>() / count).into()
                 },
                 _ => verdict(scores[scores.len() - 1]).into(),
             }

@@ -18,9 +18,10 @@ struct Mark<'a> {
 impl Rubric {
     /// The verdict, and each turn's share of its reward. `findings` has one entry per criterion.
     pub(super) fn total(&self, findings: &[Assessment], is_silent: bool) -> (Verdict, Vec<f64>) {
-        let mut marks = Vec::new();
+        let (mut marks, mut abstention) = (Vec::new(), None);
         for (criterion, finding) in self.criteria.iter().zip(findings).filter(|(it, _)| !it.is_monitor()) {
             match &finding.verdict {
+                verdict if verdict.is_abstention() => abstention = Some(verdict.clone()),
                 Verdict::Scored { reward, passed, reason } => {
                     marks.push(Mark { criterion, finding, score: *reward, holds: *passed, reason });
                 }
@@ -31,7 +32,10 @@ impl Rubric {
         }
         let zero = |reason: String| (Verdict::binary(false, reason), Vec::new());
         if marks.is_empty() {
-            return zero("every criterion is a monitor".to_owned());
+            return abstention.map_or_else(|| zero("every criterion is a monitor".to_owned()), |it| (it, Vec::new()));
+        }
+        if let Some(mark) = marks.iter().find(|mark| mark.finding.verdict.is_forfeit()) {
+            return (Verdict::Scored { reward: 0.0, passed: false, reason: mark.reason.to_owned() }, Vec::new());
         }
         if is_silent {
             return zero("there is no reply".to_owned());

@@ -165,6 +165,11 @@ impl Process {
         self.child.end();
     }
 
+    /// Bytes in memory, or 0 where the system does not say.
+    pub fn resident(&self) -> u64 {
+        self.child.usage().unwrap_or_default().resident
+    }
+
     pub fn has_ended(&mut self) -> bool {
         self.child.has_ended()
     }

@@ -1,7 +1,7 @@
 //! Builds an episode again from its sampled tokens, with the code that records a live one, and compares the two.
 
 use rayon::prelude::*;
-use rlvr_envs::{Action, Message, Part, Score, Transition, Verdict};
+use rlvr_envs::{Action, Message, Part, Score, TrainerState, Transition, Verdict};
 use rlvr_ledger::{Episode, Split};
 use rlvr_model::Pick;
 use serde_json::{Value, json};
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::episode_fault;
 use crate::Result;
 use crate::job::Job;
-use crate::rollout::record::{Next, RULES, Record, values};
+use crate::rollout::record::{Next, RULES, Record, finish, values};
 use crate::rollout::{Keys, Limits, place};
 
 /// A fault quotes this many characters of a value.
@@ -27,6 +27,8 @@ pub(super) struct Batch {
     /// As the file's statement says.
     pub rules: u32,
     pub policy_step: u64,
+    /// Only a replay needs the true one.
+    pub trainer: TrainerState,
     pub group_size: usize,
     pub limits: Limits,
 }
@@ -37,6 +39,7 @@ impl Batch {
         Self {
             keys: Keys { split: Split::Train, seed: config.seed, step },
             rules,
+            trainer: TrainerState::default(),
             policy_step: step.saturating_sub(1),
             group_size: config.sampling.group_size,
             limits: job.limits(config.sampling.max_tokens),
@@ -49,6 +52,7 @@ impl Batch {
             keys: Keys { split: Split::Eval, seed: config.seed, step: 0 },
             rules,
             policy_step: step,
+            trainer: TrainerState::default(),
             group_size: config.eval.samples,
             limits: job.limits(config.eval_max_tokens()),
         }
@@ -61,7 +65,7 @@ pub(super) fn play(job: &Job, recorded: &Episode, mut record: Record, harness: C
         harness.opening().map(|opening| record.reopen(opening, &job.chat)).transpose().map(|_| harness)
     });
     let outcome = match opened {
-        Ok(mut harness) => take_turns(job, recorded, &mut record, &mut *harness)?.and_then(|()| harness.finish()),
+        Ok(mut harness) => take_turns(job, recorded, &mut record, &mut *harness)?.and_then(|()| finish(harness)),
         Err(reason) => Err(reason),
     };
     record.close(outcome);
@@ -97,11 +101,13 @@ fn take_turns(
 }
 
 /// Names the first field that differs. Reasons may differ: they quote interpreters, whose words vary by machine.
+/// So may what a reward logs, such as the time that it took.
 pub(super) fn compare(recorded: &Episode, rebuilt: Episode, source: &str) -> Checked<()> {
     let [recorded, rebuilt] = [recorded.clone(), rebuilt].map(|mut episode| {
         for text in [&mut episode.id, &mut episode.group_id, &mut episode.run_id, &mut episode.timestamp] {
             text.clear();
         }
+        episode.logged.clear();
         for turn in &mut episode.turns {
             turn.proof.clear();
             turn.verdicts.iter_mut().for_each(|verdict| verdict.reason.clear());
@@ -156,6 +162,7 @@ pub(super) fn recorded_score(episode: &Episode) -> Score {
         verdict: verdict(episode.reward, episode.passed, &episode.reason),
         parts: parts.collect(),
         by_turn: by_turn.collect(),
+        logged: episode.logged.clone(),
     }
 }
 

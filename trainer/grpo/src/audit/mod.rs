@@ -15,7 +15,7 @@ mod tests;
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use rlvr_ledger::{Digest, Episode, Manifest, Run, SftSelector, Split};
+use rlvr_ledger::{Digest, Episode, Manifest, Provenance, Run, SftSelector, Split};
 use serde::Serialize;
 
 pub use self::replay::Replayed;
@@ -25,6 +25,7 @@ use self::retrain::Retrainer;
 use self::setup::Configs;
 use crate::advantage;
 use crate::job::Job;
+use crate::start::is_same_input;
 use crate::train::Note;
 use crate::{Config, Error, Hub, Result};
 
@@ -64,8 +65,10 @@ impl Audit {
         if run.last_step() == 0 {
             return Err(Error::Input(format!("{} has no committed step to replay or retrain", run.dir().display())));
         }
-        let first = run.manifest(1)?.provenance;
-        let job = self.open(run, &first, hub)?;
+        let (first, last) = (run.manifest(1)?.provenance, run.manifest(run.last_step())?.provenance);
+        // A resume adds the digests that the run's first build did not take.
+        let signed = Provenance { inputs: last.inputs.into_iter().chain(first.inputs).collect(), ..first };
+        let job = self.open(run, &signed, hub)?;
         job.on_threads(|| {
             let mut configs = Configs::new(run)?;
             let mut selector = SftSelector::new(job.config.sft_filter.clone());
@@ -76,13 +79,20 @@ impl Audit {
                 let (manifest, episodes) = (run.manifest(step)?, run.episodes(step)?);
                 let recorded = configs.advance(&manifest)?;
                 let provenance = &manifest.provenance;
-                if provenance.inputs != first.inputs || provenance.from_checkpoint != first.from_checkpoint {
+                let is_named = |(name, digest): (&String, _)| is_same_input(name, digest, provenance.inputs.get(name));
+                let names_more = provenance.inputs.keys().any(|name| !signed.inputs.contains_key(name));
+                if names_more
+                    || !signed.inputs.iter().all(is_named)
+                    || provenance.from_checkpoint != signed.from_checkpoint
+                {
                     return Err(manifest_fault(step, "it names other inputs than step 1"));
                 }
                 check_count(&job.config, step, &episodes)?;
                 match &mut replayer {
                     Some(replayer) => {
-                        if replayer.check(step, provenance.rules, &episodes)? != Note::of(&manifest)?.progress {
+                        if replayer.check(step, recorded.steps, provenance.rules, &episodes)?
+                            != Note::of(&manifest)?.progress
+                        {
                             return Err(manifest_fault(step, "its cursor or curriculum is not what its episodes give"));
                         }
                     }
@@ -99,7 +109,7 @@ impl Audit {
             }
             Ok(Audited {
                 model: job.folder.path().to_owned(),
-                from_checkpoint: first.from_checkpoint,
+                from_checkpoint: signed.from_checkpoint,
                 replay: replayer.map(Replayer::finish).transpose()?,
                 retrain: retrainer.map(Retrainer::finish),
             })

@@ -44,9 +44,9 @@ impl<'a> Replayer<'a> {
         Self { job, cursor: Cursor::new(job), found, unconfirmed: None }
     }
 
-    /// Returns what the step's manifest must say of the cursor.
-    pub fn check(&mut self, step: u64, rules: u32, episodes: &[Episode]) -> Result<Progress> {
-        let batch = Batch::of_step(self.job, step, rules);
+    /// `steps` is the config's at the time. Returns what the step's manifest must say of the cursor.
+    pub fn check(&mut self, step: u64, steps: u64, rules: u32, episodes: &[Episode]) -> Result<Progress> {
+        let batch = Batch { trainer: self.job.trainer_state(step - 1, steps), ..Batch::of_step(self.job, step, rules) };
         let (assignments, _) = self.cursor.next(self.job, episodes.len() / batch.group_size)?;
         self.groups(batch, episodes, &assignments)?;
         self.found.episodes += episodes.len() as u64;
@@ -60,7 +60,9 @@ impl<'a> Replayer<'a> {
             return Ok(());
         }
         let eval = run.eval(step)?;
-        let batch = Batch::of_eval(self.job, step, eval.provenance.rules);
+        let trainer = eval.provenance.trainer["steps"].as_u64().map(|steps| self.job.trainer_state(step, steps));
+        let batch =
+            Batch { trainer: trainer.unwrap_or_default(), ..Batch::of_eval(self.job, step, eval.provenance.rules) };
         let fault = |cause: String| Error::Failed(format!("evals/step-{step:06}.json: {cause}"));
         let (episodes, (assignments, _)) = (run.eval_episodes(&eval)?, self.job.eval_tasks()?);
         let (count, tasks, size) = (episodes.len(), assignments.len(), batch.group_size);
@@ -137,7 +139,7 @@ impl<'a> Replayer<'a> {
         let attempt = |(_, episode, record): &(usize, &Episode, Record)| {
             let parts = recorded_score(episode).parts.into_iter();
             let recorded = parts.map(|Part { name, turn, verdict, .. }| Detail { name, turn, verdict }).collect();
-            Some(Attempt { recorded, ..record.attempt()? })
+            Some(Attempt { recorded, trainer: batch.trainer, ..record.attempt()? })
         };
         let attempts: Vec<_> = records.iter().filter_map(attempt).collect();
         let mut scores = env.environment.score(task, &attempts).into_iter();

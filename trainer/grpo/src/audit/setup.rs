@@ -11,7 +11,7 @@ use super::{Audit, manifest_fault};
 use crate::config::Device;
 use crate::job::{Job, context_for};
 use crate::judges::Purpose;
-use crate::start::{START, stored_config};
+use crate::start::{START, is_same_input, stored_config};
 use crate::{Config, Error, Hub, Result};
 
 /// What `--set` may change, with `*` for an index, besides any path of an environment.
@@ -193,7 +193,7 @@ fn elsewhere(error: Error, key: &str) -> Error {
 }
 
 fn require_same(name: &str, found: &Digest, signed: Option<&Digest>) -> Result<()> {
-    if Some(found) == signed {
+    if is_same_input(name, found, signed) {
         return Ok(());
     }
     let signed = signed.map_or("none".to_owned(), Digest::to_string);

@@ -81,6 +81,7 @@ fn every_turn_is_held_against_the_environment_and_the_sampler() {
     job.envs.push(Env { config: config.env[0].clone(), environment, max_reward: 1.0 });
     let memory = job.memory(job.settings(None, false), true).unwrap();
     let rollouts = Rollouts {
+        trainer: Default::default(),
         ranks: crate::Ranks::ALONE,
         model: &model,
         chat: &job.chat,
@@ -107,7 +108,7 @@ fn every_turn_is_held_against_the_environment_and_the_sampler() {
             Draws { model: &model, config: &config, memory, micro_batch: 512, tolerance: 0.0, has_outliers: false };
         let alone = check_alone(&job, 1, &episodes).and_then(|()| draws.check(&episodes).map(drop));
         for (found, expected) in
-            [Replayer::new(&job, &[]).check(1, crate::rollout::record::RULES, &episodes).map(drop), alone]
+            [Replayer::new(&job, &[]).check(1, 1, crate::rollout::record::RULES, &episodes).map(drop), alone]
                 .into_iter()
                 .zip(expected)
         {

@@ -63,6 +63,7 @@ impl Config {
         settings.retain(|key, _| !MAY_CHANGE.iter().any(|free| is_within(key, free)));
         settings.retain(|key, _| match key.split('.').collect::<Vec<_>>()[..] {
             ["env", _, "judges", .., own] => !JUDGE_MAY_CHANGE.contains(&own),
+            ["env", _, "reward", .., "workers"] => false,
             _ => true,
         });
         Ok(settings)

@@ -93,6 +93,7 @@ impl Config {
             *env = Value::Array(vec![env.clone()]);
         }
         secrets::remember("", &root);
+        migrate_stored(file, &mut root);
         for set in sets {
             let both = set.split_once('=').map(|(key, value)| (key.trim(), value.trim()));
             let (key, value) =
@@ -109,6 +110,18 @@ impl Config {
         config.check().map_err(|(key, message)| sources.error(&key, format!("`{key}` {message}")))?;
         sources.anchor_paths(&mut config)?;
         Ok(config)
+    }
+}
+
+/// A stored config from before `passed_by` keeps the reward that decided then. Only rlvr writes a `config.toml` whose
+/// `out` is its own folder.
+fn migrate_stored(file: &Path, root: &mut Value) {
+    let is_stored = file.ends_with("config.toml") && root.get("out").and_then(Value::as_str) == Some(".");
+    for env in root.get_mut("env").and_then(Value::as_array_mut).filter(|_| is_stored).into_iter().flatten() {
+        let parsed = env.clone().try_into::<EnvConfig>().ok();
+        if let (Some(name), Value::Table(env)) = (parsed.as_ref().and_then(EnvConfig::former_passed_by), env) {
+            env.insert("passed_by".to_owned(), vec![name].into());
+        }
     }
 }
 

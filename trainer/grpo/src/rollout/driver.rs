@@ -7,10 +7,10 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::Scope;
 use std::time::{Duration, Instant};
 
-use rlvr_envs::{Score, Transition, Verdict};
+use rlvr_envs::{Attempt, Score, Transition};
 use rlvr_model::{BackendKind, Request, Sampler, Slot};
 
-use super::record::{Next, Record};
+use super::record::{Ending, Next, Record, finish};
 use super::{Activations, Keys, Played, Rollouts};
 use crate::tasks::Assignment;
 use crate::{Error, Result};
@@ -37,7 +37,7 @@ struct Live {
 enum Done {
     Reset(usize, Answer<Harness>),
     Step(Live, Answer<Transition>),
-    Closed(usize, Answer<Option<Verdict>>),
+    Closed(usize, Answer<Ending>),
     Scores(usize, Vec<Score>),
 }
 
@@ -271,7 +271,7 @@ impl<'scope, 'a> Driver<'scope, 'a> {
                 }
                 Next::End => {
                     self.sampler.release(slot);
-                    self.ask(index, move || Done::Closed(index, guarded(|| harness.finish())))?;
+                    self.ask(index, move || Done::Closed(index, guarded(|| finish(harness))))?;
                 }
             },
             Done::Step(Live { index, slot, harness }, Err(reason)) => {
@@ -300,7 +300,7 @@ impl<'scope, 'a> Driver<'scope, 'a> {
     }
 
     /// Counts an episode as over, and its group too if it was the last.
-    fn end(&mut self, index: usize, outcome: Answer<Option<Verdict>>) {
+    fn end(&mut self, index: usize, outcome: Answer<Ending>) {
         let size = self.settings.group_size;
         let group = &mut self.groups[index / size];
         self.records[index].0.close(outcome);
@@ -318,8 +318,9 @@ impl<'scope, 'a> Driver<'scope, 'a> {
         while self.scoring <= rayon::current_num_threads()
             && let Some(number) = self.unscored.pop_front()
         {
-            let attempts: Vec<_> =
-                self.records[number * size..][..size].iter().filter_map(|(record, _)| record.attempt()).collect();
+            let trainer = self.settings.trainer;
+            let attempt = |(record, _): &(Record, f64)| Some(Attempt { trainer, ..record.attempt()? });
+            let attempts: Vec<_> = self.records[number * size..][..size].iter().filter_map(attempt).collect();
             let Assignment { env, task, .. } = self.assignments[number];
             self.scoring += 1;
             self.spawn(move || {

@@ -13,11 +13,13 @@ pub(crate) mod thinking;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use rlvr_envs::TrainerState;
 use rlvr_ledger::{Episode, Split};
 use rlvr_model::{Chat, Kept, Model, Sampling};
 
 pub(crate) use self::keys::Keys;
 pub(crate) use self::record::Limits;
+use crate::job::Job;
 use crate::tasks::Assignment;
 use crate::{Ranks, Result};
 
@@ -30,6 +32,7 @@ pub(crate) struct Rollouts<'a> {
     pub seed: u64,
     /// Keys the random streams.
     pub step: u64,
+    pub trainer: TrainerState,
     pub group_size: usize,
     pub limits: Limits,
     pub live_rollouts: usize,
@@ -71,6 +74,22 @@ impl Rollouts<'_> {
         played.waited += more.waited;
         played.episodes.extend(more.episodes);
         Ok(played)
+    }
+}
+
+impl Job {
+    /// What a reward is told of a policy that has had `done` of a run's `steps`.
+    pub(crate) fn trainer_state(&self, done: u64, steps: u64) -> TrainerState {
+        let (grpo, prompts) = (&self.config.grpo, self.config.sampling.prompts);
+        let tasks: usize = self.envs.iter().map(|env| env.tasks(rlvr_envs::Split::Train).len()).sum();
+        let updates = |steps: u64| steps.saturating_mul((grpo.iterations * grpo.minibatches) as u64);
+        let epochs = |steps: u64| steps as f64 * prompts as f64 / tasks.max(1) as f64;
+        TrainerState {
+            global_step: updates(done),
+            max_steps: updates(steps),
+            epoch: epochs(done),
+            num_train_epochs: epochs(steps).ceil() as u64,
+        }
     }
 }
 

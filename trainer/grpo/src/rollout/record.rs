@@ -1,6 +1,6 @@
 //! One episode as it is played: its tokens, which only ever grow, and its turns. No model is needed here.
 
-use rlvr_envs::{Action, Attempt, Score, Transition, Verdict};
+use rlvr_envs::{Action, Attempt, Instance, Score, Transition, Verdict};
 use rlvr_ledger::{Episode, Message, Outcome, Segment, Turn};
 use rlvr_model::{Chat, Pick};
 use serde_json::{Value, json};
@@ -66,6 +66,13 @@ pub(crate) struct Record {
     broken: Option<String>,
     /// For playing again an episode that has none, as no episode of release 0.1 has.
     pub drops_openers: bool,
+}
+
+/// What an episode leaves for the verifiers.
+pub(crate) type Ending = (Option<Instance>, Option<Verdict>);
+
+pub(crate) fn finish(mut harness: Box<dyn rlvr_envs::Episode>) -> std::result::Result<Ending, String> {
+    Ok((harness.instance(), harness.finish()?))
 }
 
 pub(crate) fn stored(message: &rlvr_envs::Message) -> Message {
@@ -222,9 +229,9 @@ impl Record {
     }
 
     /// Takes what the environment made of the state that the episode left.
-    pub fn close(&mut self, outcome: std::result::Result<Option<Verdict>, String>) {
+    pub fn close(&mut self, outcome: std::result::Result<Ending, String>) {
         match outcome {
-            Ok(outcome) => self.attempt.outcome = outcome,
+            Ok(ending) => (self.attempt.instance, self.attempt.outcome) = ending,
             Err(reason) => self.broken = Some(reason),
         }
     }
@@ -241,6 +248,7 @@ impl Record {
         let completion_ids = Some(sampled.map(|(&token, _)| token).collect());
         self.broken.is_none().then(|| Attempt {
             completion_ids,
+            has_tools: !self.episode.tools.is_empty(),
             truncated: self.episode.truncated,
             ..self.attempt.clone()
         })
@@ -259,6 +267,7 @@ impl Record {
 /// Gives an episode its verdict, and each turn its share and its parts.
 pub(crate) fn with_score(mut episode: Episode, score: Score) -> Episode {
     (episode.outcome, episode.reward, episode.passed, episode.reason) = parts(score.verdict);
+    episode.logged = score.logged;
     let Some(last) = episode.turns.len().checked_sub(1) else { return episode };
     let mut left = episode.reward;
     for (at, turn) in episode.turns.iter_mut().enumerate() {

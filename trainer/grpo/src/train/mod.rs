@@ -211,6 +211,7 @@ impl<'a> Trainer<'a> {
             split: Split::Train,
             seed: config.seed,
             step,
+            trainer: self.job.trainer_state(step - 1, config.steps),
             group_size: config.sampling.group_size,
             limits: self.job.limits(config.sampling.max_tokens),
             live_rollouts: self.memory.live_rollouts,

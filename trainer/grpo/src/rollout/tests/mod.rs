@@ -96,6 +96,7 @@ fn play_in(
         })
         .collect();
     let rollouts = Rollouts {
+        trainer: Default::default(),
         ranks: crate::Ranks::ALONE,
         model: &model,
         chat: &chat,

@@ -115,7 +115,7 @@ fn each_turn_records_its_own_reward_and_the_last_the_rest() {
     while script.turn("x", "tool", "7") != Next::End {}
     let part = |turn| Part { name: "turns".into(), weight: 0.0, turn, verdict: Verdict::binary(true, "") };
     let verdict = Verdict::Scored { reward: 2.0, passed: true, reason: String::new() };
-    let score = Score { verdict, parts: vec![part(Some(0)), part(None)], by_turn: vec![0.25, 0.0, 0.5] };
+    let score = Score { parts: vec![part(Some(0)), part(None)], by_turn: vec![0.25, 0.0, 0.5], ..verdict.into() };
     let episode = script.0.finish(&mut std::iter::once(score));
     let turns = episode.turns.iter().map(|turn| (turn.reward.unwrap(), turn.verdicts.len()));
     assert_eq!(Vec::from_iter(turns), [(0.25, 1), (0.0, 0), (1.75, 1)]);

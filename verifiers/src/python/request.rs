@@ -1,0 +1,80 @@
+//! What a reward function is shown: episodes as TRL has them, and replies of our own that any sound function can score.
+
+use serde_json::{Value, json};
+
+use crate::{Attempt, Exchange, Instance, Response, Subject};
+
+/// Columns that hold the gold answer in common data sets.
+const GOLDS: [&str; 8] = ["answer", "solution", "ground_truth", "gold", "target", "label", "expected", "reference"];
+const CONTROL_GOLDS: usize = 2;
+
+pub(super) fn request(subject: Subject<'_>, attempts: &[&Attempt]) -> Vec<u8> {
+    let episode = |attempt: &&Attempt| {
+        json!({
+            "prompt": attempt.opening.as_deref().unwrap_or(subject.prompt),
+            "completion": completion(attempt),
+            "response": attempt.response.sampled(),
+            "ids": attempt.completion_ids.as_deref().unwrap_or_default(),
+            "instance": attempt.instance.as_ref().map(|instance| &instance.at_end),
+        })
+    };
+    let (episodes, progress) = (Vec::from_iter(attempts.iter().map(episode)), attempts.first().map(|it| it.trainer));
+    json!({"columns": subject.columns, "episodes": episodes, "progress": progress}).to_string().into_bytes()
+}
+
+/// With tools TRL parts each turn into its reasoning and its content. Without, it hands on the sampled text.
+fn completion(attempt: &Attempt) -> Vec<Value> {
+    let has_tools = attempt.has_tools;
+    let said = |response: &Response, calls: &[Value]| {
+        let content = if has_tools { response.visible().trim() } else { response.sampled() };
+        let mut message = json!({"role": "assistant", "content": content});
+        if has_tools && !response.reasoning().is_empty() {
+            message["reasoning_content"] = response.reasoning().into();
+        }
+        if !calls.is_empty() {
+            message["tool_calls"] = calls.into();
+        }
+        message
+    };
+    let Some(last) = attempt.turns.last() else { return vec![said(&attempt.response, &[])] };
+    let turn = |Exchange { response, tool_calls, observation, .. }: &Exchange| {
+        [vec![said(response, tool_calls)], observation.iter().map(|message| json!(message)).collect()].concat()
+    };
+    let mut messages: Vec<Value> = attempt.turns.iter().flat_map(turn).collect();
+    // As in TRL, an episode that a limit ended closes with the policy's words, so a tool's result is no final answer.
+    if attempt.truncated {
+        messages.truncate(messages.len() - last.observation.len());
+    }
+    messages
+}
+
+/// Ordinary replies to the task, right and wrong. They depend on no reply of the policy's, so it cannot spoil them.
+/// The first states the gold in all of the usual formats at once.
+pub(super) fn controls(subject: Subject<'_>, like: &Attempt) -> Vec<Attempt> {
+    let is_asked = |text: &str| subject.prompt.iter().any(|message| text.len() > 20 && message.content.contains(text));
+    let mut columns = Vec::from_iter(subject.columns);
+    columns.sort_by_key(|(name, _)| (GOLDS.iter().position(|gold| gold == name).unwrap_or(GOLDS.len()), *name));
+    let golds = columns.into_iter().filter_map(|(name, value)| match value {
+        _ if ["prompt", "question", "id"].contains(&name.as_str()) => None,
+        Value::String(text) => Some(text.clone()).filter(|text| !text.trim().is_empty() && !is_asked(text)),
+        Value::Number(number) => Some(number.to_string()),
+        _ => None,
+    });
+    let bare: Vec<String> = golds.take(CONTROL_GOLDS).chain(["0".to_owned()]).collect();
+    let gold = &bare[0];
+    let dressed = [
+        format!("<think>\nI see.\n</think>\n<answer>{gold}</answer>\n\\boxed{{{gold}}}\nAnswer: {gold}\n#### {gold}"),
+        format!("<think>\nI see.\n</think>\n<answer>{gold}</answer>"),
+        format!("```python\nprint({})\n```", json!(gold)),
+        json!({ "answer": gold }).to_string(),
+    ];
+    let control = |text: String| Attempt {
+        completion_ids: like.completion_ids.as_ref().map(|_| vec![1; text.split_whitespace().count() + 1]),
+        opening: like.opening.clone(),
+        trainer: like.trainer,
+        has_tools: like.has_tools,
+        instance: like.instance.as_ref().map(|it| Instance { at_end: it.at_reset.clone(), at_reset: Value::Null }),
+        ..Attempt::text(text)
+    };
+    dressed.into_iter().chain(bare).map(control).collect()
+}

@@ -1,0 +1,91 @@
+"""Finds the user's own modules that a file imports, and keeps to their bytes, whatever is edited later."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import hashlib
+import os
+import sys
+import sysconfig
+from collections.abc import Iterator
+from importlib.machinery import PathFinder, SourceFileLoader
+from importlib.util import resolve_name
+from typing import Any
+
+STANDARD = (os.path.join(sysconfig.get_path("stdlib"), ""), os.path.join(os.path.dirname(os.__file__), ""))
+# By path.
+sources: dict[str, bytes] = {}
+
+
+def is_own(path: str) -> bool:
+    return not path.startswith(STANDARD) and not {"site-packages", "dist-packages"} & set(path.split(os.sep))
+
+
+def read(path: str) -> bytes:
+    path = os.path.abspath(path)
+    if path not in sources:
+        with open(path, "rb") as file:
+            sources[path] = file.read()
+    return sources[path]
+
+
+def pin() -> None:
+    """From now on an own module is compiled from the bytes that were first read, and never from a stale `.pyc`."""
+    usual = SourceFileLoader.get_code
+
+    def get_code(loader: SourceFileLoader, fullname: str) -> Any:
+        if not is_own(os.path.abspath(loader.path)):
+            return usual(loader, fullname)
+        return compile(read(loader.path), loader.path, "exec", dont_inherit=True)
+
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
+
+
+def imported_by(source: bytes, package: str) -> Iterator[str]:
+    """Every name that the source may import, inside its functions too."""
+    names = []
+    with contextlib.suppress(SyntaxError, ValueError, RecursionError):
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                start = "." * node.level + (f"{node.module}." if node.module else "")
+                names += [start + alias.name for alias in node.names]
+            elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "__import__")):
+                names += [str(it.value) for it in node.args[:1] if isinstance(it, ast.Constant)]
+    for name in names:
+        with contextlib.suppress(ImportError):
+            yield resolve_name(name, package)
+
+
+def files_of(name: str) -> Iterator[tuple[str, str]]:
+    """The own files of a dotted name and of its parents, each with its package. Nothing is run."""
+    parts, folders = name.split("."), sys.path
+    for count in range(1, len(parts) + 1):
+        dotted = ".".join(parts[:count])
+        # A namespace package's spec would look for its parent among the loaded modules, so it is given none.
+        spec = getattr(sys.modules.get(dotted), "__spec__", None) or PathFinder.find_spec(parts[count - 1], folders)
+        if spec is None:
+            return
+        folders = list(spec.submodule_search_locations or [])
+        if spec.has_location and spec.origin and os.path.isfile(spec.origin):
+            if not is_own(os.path.abspath(spec.origin)):
+                return
+            yield os.path.abspath(spec.origin), dotted if folders else dotted.rpartition(".")[0]
+
+
+def digest(main: str, source: bytes) -> str:
+    """Of what the file `main`, which has been run, has loaded from its folder or may import. No folder's name counts."""
+    # Libraries load files that they generate elsewhere, under names that change.
+    found = {path for path in sources if path.startswith(os.path.join(os.path.dirname(os.path.abspath(main)), ""))}
+    waiting, seen = [(source, ""), *((sources[path], "") for path in found)], {os.path.abspath(main)}
+    while waiting:
+        for name in imported_by(*waiting.pop()):
+            for path, package in files_of(name):
+                if path not in seen:
+                    seen.add(path)
+                    waiting.append((read(path), package))
+    helpers = (found | seen) - {os.path.abspath(main)}
+    lines = sorted(f"{hashlib.sha256(sources[path]).hexdigest()}  {os.path.basename(path)}\n" for path in helpers)
+    return hashlib.sha256(os.fsencode("".join(lines))).hexdigest()
