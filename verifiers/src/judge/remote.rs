@@ -14,6 +14,9 @@ const REASON_CHARS: usize = 500;
 /// Cases under way at once. The endpoint bounds its own connections.
 const AT_ONCE: usize = 64;
 
+/// Kept in place of a reply, so that a replay blames the same responses.
+const CONFOUNDED: &str = "no verdict, though the task alone got one";
+
 /// By question and response.
 fn keys(case: &Case) -> Vec<Vec<String>> {
     let of_question = |question: usize| match case.responses.len() {
@@ -68,21 +71,37 @@ pub(super) fn decide(endpoint: &dyn Endpoint, system: &str, cases: &[Case]) -> V
 
 fn consult(endpoint: &dyn Endpoint, system: &str, case: &Case) -> Decision {
     let first = request(system, case, "");
-    let recalled = || read(case, &endpoint.recall(&first)?).ok();
-    if let Some(marks) = recalled() {
-        return Ok(marks);
+    let decision = |reply: &str| match reply {
+        CONFOUNDED => Some(Err(Fault::Confounded)),
+        reply => read(case, reply).ok().map(Ok),
+    };
+    let recalled = || decision(&endpoint.recall(&first)?);
+    if let Some(known) = recalled() {
+        return known;
     }
-    let mut reply = endpoint.call(&first)?;
+    let is_control = case.responses.iter().all(String::is_empty);
+    // Never from the cache, which would vouch for a server that has gone.
+    let is_sound = || ask(endpoint, system, &case.control()).is_ok();
+    // A server that is only busy says nothing of the text.
+    let is_suspect = |fault: &Fault| matches!(fault, Fault::Broken(cause) if !cause.contains("HTTP 429"));
+    let reply = match ask(endpoint, system, case) {
+        // Twice, between replies that show a sound judge, so that no passing fault is held against the policy.
+        Err(fault) if !is_control && is_suspect(&fault) && is_sound() => match ask(endpoint, system, case) {
+            Err(fault) if is_suspect(&fault) && is_sound() => CONFOUNDED.to_owned(),
+            again => again?,
+        },
+        asked => asked?,
+    };
+    endpoint.keep(&first, &reply);
+    // Of two equal requests at once, both go by the reply that a replay will find.
+    recalled().or_else(|| decision(&reply)).unwrap_or(Err(Fault::Confounded))
+}
+
+/// A reply that can be read.
+fn ask(endpoint: &dyn Endpoint, system: &str, case: &Case) -> Result<String, Fault> {
+    let mut reply = endpoint.call(&request(system, case, ""))?;
     let mut tries = 1;
-    loop {
-        let flaw = match read(case, &reply) {
-            Ok(marks) => {
-                endpoint.keep(&first, &reply);
-                // Of two equal requests at once, both go by the reply that a replay will find.
-                return Ok(recalled().unwrap_or(marks));
-            }
-            Err(flaw) => flaw,
-        };
+    while let Err(flaw) = read(case, &reply) {
         let refused = Fault::Broken(format!("the judge gave {tries} bad replies; in the last, {flaw}"));
         if tries == TRIES {
             return Err(refused);
@@ -92,6 +111,7 @@ fn consult(endpoint: &dyn Endpoint, system: &str, case: &Case) -> Decision {
         reply = endpoint.call(&again).map_err(|fault| if fault == Fault::TooLong { refused } else { fault })?;
         tries += 1;
     }
+    Ok(reply)
 }
 
 /// Scores are matched by key, never by their place. No flaw quotes the reply, since it goes into the next request.
