@@ -1,6 +1,8 @@
 //! The `Verifier` trait, with what it is shown and what it answers.
 
 use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -55,6 +57,8 @@ pub struct Attempt {
     /// The Python object that the episode was played with, where there is one and a Python reward may read it.
     pub instance: Option<Instance>,
     pub trainer: TrainerState,
+    /// Set once nobody waits for the verdict any more, so that a slow verifier can give up.
+    pub abandoned: Arc<AtomicBool>,
     /// In a replay, the verdicts that the episode's record has. Only a reward that is skipped reads them.
     pub recorded: Vec<Detail>,
 }

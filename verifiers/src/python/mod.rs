@@ -7,6 +7,7 @@ mod workers;
 
 use std::collections::HashSet;
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -130,6 +131,9 @@ impl PythonReward {
     }
 
     fn call(&self, subject: Subject<'_>, attempts: &[&Attempt], whose: Whose) -> Result<Vec<Found>, Failed> {
+        if attempts.iter().any(|attempt| attempt.abandoned.load(Relaxed)) {
+            return Err(Failed::Lost(Lost::NoWorker("was not called, since rlvr is stopping".to_owned())));
+        }
         let found = |Returned { value, logged }| match value {
             Value::String(what) => (Answer::Failure(format!("returned {what}")), logged),
             value => (value.as_f64().map_or(Answer::Nothing, Answer::Number), logged),

@@ -6,6 +6,8 @@ use crate::{Attempt, Exchange, Instance, Response, Subject};
 
 /// Columns that hold the gold answer in common data sets.
 const GOLDS: [&str; 8] = ["answer", "solution", "ground_truth", "gold", "target", "label", "expected", "reference"];
+/// The last two are the reply itself in `rlvr grade`.
+const NO_GOLDS: [&str; 5] = ["prompt", "question", "id", "response", "completion"];
 const CONTROL_GOLDS: usize = 2;
 
 pub(super) fn request(subject: Subject<'_>, attempts: &[&Attempt]) -> Vec<u8> {
@@ -55,7 +57,7 @@ pub(super) fn controls(subject: Subject<'_>, like: &Attempt) -> Vec<Attempt> {
     let mut columns = Vec::from_iter(subject.columns);
     columns.sort_by_key(|(name, _)| (GOLDS.iter().position(|gold| gold == name).unwrap_or(GOLDS.len()), *name));
     let golds = columns.into_iter().filter_map(|(name, value)| match value {
-        _ if ["prompt", "question", "id"].contains(&name.as_str()) => None,
+        _ if NO_GOLDS.contains(&name.as_str()) => None,
         Value::String(text) => Some(text.clone()).filter(|text| !text.trim().is_empty() && !is_asked(text)),
         Value::Number(number) => Some(number.to_string()),
         _ => None,
@@ -72,6 +74,7 @@ pub(super) fn controls(subject: Subject<'_>, like: &Attempt) -> Vec<Attempt> {
         completion_ids: like.completion_ids.as_ref().map(|_| vec![1; text.split_whitespace().count() + 1]),
         opening: like.opening.clone(),
         trainer: like.trainer,
+        abandoned: like.abandoned.clone(),
         has_tools: like.has_tools,
         instance: like.instance.as_ref().map(|it| Instance { at_end: it.at_reset.clone(), at_reset: Value::Null }),
         ..Attempt::text(text)

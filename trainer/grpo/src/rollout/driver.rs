@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::Scope;
 use std::time::{Duration, Instant};
@@ -75,6 +76,7 @@ struct Driver<'scope, 'a> {
     assignments: &'a [&'a Assignment<'a>],
     scope: &'scope Scope<'scope, 'a>,
     sender: Sender<Done>,
+    abandoned: Arc<AtomicBool>,
     sampler: Sampler<'a>,
     groups: Vec<Group>,
     /// Of the rollouts that have started, in order, with the sum of their tokens' entropies.
@@ -97,6 +99,7 @@ pub(super) fn run(settings: &Rollouts<'_>, numbers: &[usize], assignments: &[&As
     std::thread::scope(|scope| {
         // The receiver goes before the threads are joined: a reset may be waiting for an episode that is in it.
         let (sender, receiver) = channel();
+        let abandoned = Arc::new(AtomicBool::new(false));
         let driver = Driver {
             settings,
             keys: Keys { split, seed, step },
@@ -104,6 +107,7 @@ pub(super) fn run(settings: &Rollouts<'_>, numbers: &[usize], assignments: &[&As
             assignments,
             scope,
             sender,
+            abandoned: abandoned.clone(),
             sampler: Sampler::new(settings.model, settings.sampling, settings.kept),
             groups: assignments.iter().map(|_| Group::default()).collect(),
             records: Vec::new(),
@@ -115,7 +119,7 @@ pub(super) fn run(settings: &Rollouts<'_>, numbers: &[usize], assignments: &[&As
             scoring: 0,
             scored: 0,
         };
-        driver.run(&receiver)
+        driver.run(&receiver).inspect_err(|_| abandoned.store(true, Ordering::Relaxed))
     })
 }
 
@@ -318,8 +322,10 @@ impl<'scope, 'a> Driver<'scope, 'a> {
         while self.scoring <= rayon::current_num_threads()
             && let Some(number) = self.unscored.pop_front()
         {
-            let trainer = self.settings.trainer;
-            let attempt = |(record, _): &(Record, f64)| Some(Attempt { trainer, ..record.attempt()? });
+            let (trainer, abandoned) = (self.settings.trainer, &self.abandoned);
+            let attempt = |(record, _): &(Record, f64)| {
+                Some(Attempt { trainer, abandoned: abandoned.clone(), ..record.attempt()? })
+            };
             let attempts: Vec<_> = self.records[number * size..][..size].iter().filter_map(attempt).collect();
             let Assignment { env, task, .. } = self.assignments[number];
             self.scoring += 1;
