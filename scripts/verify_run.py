@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Verifies a run as docs/format.md specifies, with no code of rlvr's. Needs `pip install cryptography`.
+"""Verifies a run or a warm start as docs/format.md specifies, with no code of rlvr's.
 
-It compares whole SFT rows as JSON values, where `rlvr verify` compares bytes. It expects a run that no one is writing.
+Needs `pip install cryptography`. It compares whole SFT rows as JSON values, where `rlvr verify` compares bytes.
+It expects a run that no one is writing.
 """
 
 from __future__ import annotations
@@ -131,10 +132,12 @@ class Verifier:
         exact = {"payloadType": PAYLOAD_TYPE, "payload": base64.b64encode(payload).decode(), "signatures": signatures}
         require(data == f"{compact(exact)}\n".encode(), "the envelope was changed")
         listed = self.run / "public-key.pem"
-        require((kind == "run" and not listed.exists()) or fingerprint(key) in keys_in(listed), "its key is not listed")
+        needs_no_list = kind == "warm-start" or (kind == "run" and not listed.exists())
+        require(needs_no_list or fingerprint(key) in keys_in(listed), "its key is not listed")
         require(self.pinned is None or fingerprint(key) in self.pinned, "its key is not pinned")
-        self.run_id = self.run_id or predicate["run_id"]
-        found = [statement["_type"], statement["predicateType"], predicate["version"], predicate["run_id"]]
+        owner = predicate["recipe" if kind == "warm-start" else "run_id"]
+        self.run_id = self.run_id or owner
+        found = [statement["_type"], statement["predicateType"], predicate["version"], owner]
         require(
             found == ["https://in-toto.io/Statement/v1", f"urn:rlvr:{kind}:v1", 1, self.run_id], "wrong type or run"
         )
@@ -209,7 +212,47 @@ class Verifier:
                 return
         raise InvalidSignature
 
+    def warm_statement(self, folder: str) -> Json:
+        statement, subjects, _, _ = self.statement(f"{folder}/signature.json", "warm-start")
+        signed = statement["files"]
+        require(subjects == [(name, {"sha256": signed[name]}) for name in sorted(signed)], "wrong subject")
+        if "config.toml" not in signed:
+            found = files(self.at(folder))
+            del found["signature.json"]
+            require(found == signed, "not the signed checkpoint")
+        return statement
+
+    def warm_start(self) -> str:
+        statement = self.warm_statement(".")
+        last, signed = statement["step"], statement["files"]
+        if "config.toml" not in signed:
+            return f"ok: the checkpoint of step {last} of a warm start"
+        names = ["config.toml", "rlvr_sft.json", "public-key.pem", *(["metrics.jsonl"] if last else [])]
+        found = {name: digest(self.at(name).read_bytes()) for name in names}
+        kept = {step: f"checkpoints/step-{step:06}" for step in self.steps("checkpoints", "")}
+        for step, folder in kept.items():
+            if step not in statement.get("unsigned", []) or (self.run / folder / "signature.json").exists():
+                require(self.warm_statement(folder)["step"] == step, "signed for another step")
+            if step == last:
+                found |= {f"{folder}/{name}": file for name, file in files(self.run / folder).items()}
+        for name in sorted(found | signed):
+            self.place = name
+            require(found.get(name) == signed.get(name), "not the signed file")
+        if self.at("start-checkpoint").exists():
+            start = dir_hash(files(self.run / self.place))
+            require(start == statement["inputs"].get("from"), "not the signed checkpoint")
+        latest = self.at("checkpoints/latest")
+        if latest.is_symlink():
+            link = re.fullmatch(r"step-(\d{6}|[1-9]\d{6,})", os.readlink(latest))
+            require(link and last in (None, int(link[1])), "not a link to the newest checkpoint")
+        elif latest.exists():
+            originals = (files(self.run / folder) for step, folder in kept.items() if last in (None, step))
+            require(files(latest) in originals, "not a copy of the newest checkpoint")
+        return f"ok: a warm start of {last} steps, sealed" if last else "ok: a warm start, unfinished"
+
     def verify(self) -> str:
+        if not (self.run / "run.json").exists() and (self.run / "rlvr_sft.json").exists():
+            return self.warm_start()
         opening, subjects, _, previous = self.statement("run.json", "run")
         require(subjects == [("config.toml", {"sha256": digest(opening["config_text"].encode())})], "wrong subject")
         last, seals = max(self.steps("manifests", ".json"), default=0), self.steps("seals", ".json")

@@ -3,6 +3,7 @@
 mod agents;
 mod algorithms;
 mod audit;
+mod collapse;
 mod curriculum;
 mod data;
 mod doctor;
@@ -15,6 +16,7 @@ mod init;
 mod input;
 mod judge;
 mod limits;
+mod lineage;
 mod models;
 mod outside;
 mod python;

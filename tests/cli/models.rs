@@ -72,7 +72,7 @@ fn the_merged_model_has_the_runs_template_and_every_stop_token() {
     project.rlvr("merge run/checkpoints/latest --out deep/merged").expect(0, &[]);
     assert!(project.read("deep/merged/chat_template.jinja").contains("strftime_now"));
     let generation = read_json(&project, "deep/merged/generation_config.json");
-    assert_eq!(generation, json!({"eos_token_id": [0, 2], "temperature": 0.6}));
+    assert_eq!((&generation["eos_token_id"], &generation["temperature"]), (&json!([0, 2]), &json!(1.0)));
 }
 
 #[test]

@@ -121,6 +121,8 @@ fn each_release_is_resumed() {
             assert!(!ran.stderr.contains("passing over"), "{}", ran.stderr);
             assert!(ran.stderr.contains("after math/1"), "{}", ran.stderr);
             assert!(before.iter().all(|(name, text)| release.read(name).starts_with(text)));
+            release.rlvr("verify run").expect(0, &["from step 6,", "after math/1"]);
+            assert!(release.read("run/report.html").contains("after math/1"));
             release.ask_again("resumed");
             // Step 5 was applied again, to the stored checkpoint of step 4.
             let metrics = release.metrics("run");
@@ -135,12 +137,27 @@ fn each_release_is_resumed() {
 #[test]
 fn the_warm_start_checkpoints_and_calibration_of_each_release_are_used() {
     for release in releases() {
+        release.rlvr("verify warm").expect(2, &["nothing is signed"]);
         release.rlvr("sft run.toml --resume --set sft.steps=3").expect(0, &[]);
+        release.rlvr("verify warm").expect(0, &["3 steps, sealed"]);
         assert_eq!(release.metrics("warm").len(), 3);
         release.rlvr("merge run/checkpoints/latest --base model --out merged").expect(0, &["wrote merged"]);
         release.rlvr("eval run.toml --checkpoint run/checkpoints/latest").expect(0, &[]);
         let ran = release.rlvr("train judged.toml --dry-run").expect(0, &[]);
         assert!(!ran.stderr.contains("rlvr calibrate"), "{}", ran.stderr);
+    }
+}
+
+#[test]
+fn a_run_from_a_checkpoint_of_each_release_goes_on_in_its_tasks() {
+    for release in releases() {
+        copy(&release.path("run/checkpoints/step-000002"), &release.path("copied"));
+        for (from, is_assumed) in [("run/checkpoints/step-000002", false), ("copied", true)] {
+            let ran = release.train(&format!("--from {from} --set out={is_assumed} --set steps=1"));
+            assert_eq!(ran.stderr.contains("does not say which tasks"), is_assumed, "{}", ran.stderr);
+            assert!(ran.stderr.contains("goes on after the"), "{}", ran.stderr);
+            release.rlvr(&format!("verify {is_assumed} --replay --retrain")).expect(0, &[]);
+        }
     }
 }
 

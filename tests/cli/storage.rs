@@ -255,6 +255,22 @@ fn an_outage_is_reported_and_a_resume_finishes_the_upload() {
 }
 
 #[test]
+fn the_bucket_keeps_the_last_healthy_checkpoint_of_a_collapsed_run() {
+    let (project, s3) = (Project::new(), S3::holding(Objects::new()));
+    let options = format!("{} --set optim.lr=5 --set seed=4", super::collapse::DIES_LATE);
+    train(&project, &s3, &options).expect(1, &["collapsed", COMPLETE]);
+    let inventories = Vec::from_iter(s3.objects().into_keys().filter(|name| name.starts_with("inventories/")));
+    assert_eq!((inventories.len(), &*inventories[0]), (2, "inventories/step-000001.json"));
+}
+
+#[test]
+fn a_server_that_says_yes_and_keeps_nothing_is_no_mirror() {
+    let (project, s3) = (Project::new(), S3::holding(Objects::new()));
+    s3.fail(|request| if request.method == "PUT" { Fault::Dropped } else { Fault::None });
+    train(&project, &s3, "").expect(1, &["mirror: incomplete", "steps 1 to 6", "does not list them"]);
+}
+
+#[test]
 fn errors_and_lost_answers_are_retried_and_keys_that_cannot_delete_will_do() {
     let (project, s3, mut count) = (Project::new(), S3::holding(Objects::new()), 0);
     train(&project, &s3, "--set steps=1 --set checkpoint.keep=1").expect(0, &[COMPLETE]);

@@ -17,7 +17,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use rlvr_grpo::Error;
-use rlvr_verifiers::Sandbox;
+use rlvr_verifiers::ProgramLog;
 
 /// The system allocator hands activations back to the kernel after each pass, and then pays to fault them in again.
 #[global_allocator]
@@ -36,7 +36,7 @@ fn main() -> ExitCode {
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, -1);
     let cli = Cli::try_parse().unwrap_or_else(|error| output::refuse_usage(&error));
     let result = output::start_logging().and_then(|()| cli.command.run());
-    Sandbox::flush_log();
+    ProgramLog::flush();
     let status = match result {
         Ok(()) => 0,
         Err(Error::Failed(message)) => fail(1, &message),

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 
 use indicatif::MultiProgress;
 use rlvr_grpo::{Error, Result, redact};
-use rlvr_verifiers::Sandbox;
+use rlvr_verifiers::ProgramLog;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::Layer;
 use tracing_subscriber::filter::Targets;
@@ -132,5 +132,5 @@ impl<S: Subscriber> Layer<S> for Notes {
 /// Shows the logs of our own crates, and what the user's programs print.
 pub fn start_logging() -> Result<()> {
     tracing_subscriber::registry().with(Notes).with(Targets::new().with_target("rlvr", Level::INFO)).init();
-    Sandbox::relay_log(|line| note(line)).map_err(|error| Error::Failed(format!("cannot start logging: {error}")))
+    ProgramLog::relay(|line| note(line)).map_err(|error| Error::Failed(format!("cannot start logging: {error}")))
 }

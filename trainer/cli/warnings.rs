@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::output::percent;
+use crate::output::{one_line, percent};
 use crate::report::{Line, Settings};
 
 /// A judgement takes at least so many steps, and enough of them to hold so many groups.
@@ -111,6 +111,11 @@ impl Watch {
     }
 
     pub fn note(&mut self, line: &Line) {
+        if !line.upgrades.is_empty() {
+            let what = format!("a grader has changed: {}", one_line(&line.upgrades.join("; ")));
+            let advice = "Figures before and after that step may not compare".to_owned();
+            self.warnings.push(Warning { curve: "reward", step: line.step, until: None, what, advice });
+        }
         if line.is_eval {
             let sign = self.history.add_evaluation(line);
             self.judge("eval/pass_rate", line.step, sign.unwrap_or(Sign::Unclear));

@@ -30,7 +30,7 @@ pub use math::{
 pub use python::{IMPORTS as PYTHON_IMPORTS, PythonReward, PythonRewardError, PythonSettings};
 pub use response::{ReasoningMark, Response};
 pub use rubric::{Check, Criterion, Means, Rubric, Schema, Span};
-pub use sandbox::{Sandbox, SandboxConfig, SandboxError, SandboxMode, trusted_environment};
+pub use sandbox::{ProgramLog, Sandbox, SandboxConfig, SandboxError, SandboxMode, trusted_environment};
 pub use snippet::run_snippet;
 pub use terminal::{Terminal, TerminalTask, Workspace};
 pub use turns::TurnRewards;

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
-use rlvr_verifiers::{Sandbox, trusted_environment};
+use rlvr_verifiers::{ProgramLog, trusted_environment};
 
 use super::lock;
 use crate::files::sha256;
@@ -70,7 +70,7 @@ impl Child {
         if !program.folder.is_dir() {
             return Err(format!("there is no folder {} to run {} in", program.folder.display(), program.name));
         }
-        let log = || Sandbox::open_log().map_err(|error| format!("cannot start `{first}`: {error}"));
+        let log = || ProgramLog::open().map_err(|error| format!("cannot start `{first}`: {error}"));
         let (stdout, stderr) = (stdout.map_or_else(log, |pipe| Ok(pipe.into()))?, log()?);
         let mut guard = Command::new("/bin/sh");
         guard.args(["-c", GUARD]).env_clear().stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());

@@ -20,6 +20,8 @@ pub enum Fault {
     Code(u16, &'static str, &'static str),
     /// The request takes effect, but the client hears of an error.
     LostAnswer,
+    /// The client hears of success, but nothing happens.
+    Dropped,
     /// No answer for as long as the rule says so.
     Stall,
 }
@@ -119,6 +121,7 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>) -> io::Result<()> {
                 state.answer(&request);
                 break refusal(500);
             }
+            Fault::Dropped => break (200, String::new(), Vec::new()),
             Fault::Stall => drop(state),
         }
         std::thread::sleep(Duration::from_millis(20));

@@ -18,6 +18,7 @@ mod sft;
 mod show;
 mod train;
 mod verify;
+mod verify_warm_start;
 
 use std::path::PathBuf;
 
@@ -101,8 +102,7 @@ impl ConfigArgs {
     }
 
     fn load_among(&self, ranks: Ranks) -> Result<Config> {
-        let config = Config::load(&self.config, &self.set)?.among(ranks);
-        config.check_secrets().map(|()| config).inspect(limit_threads)
+        Ok(Config::load(&self.config, &self.set)?.among(ranks)).inspect(limit_threads)
     }
 }
 

@@ -46,6 +46,9 @@ impl Sft {
         note(format!("{}: {steps} steps", plan.out.display()));
         let [expected, budget] = [plan.memory.expected, plan.memory.budget].map(DecimalBytes);
         note(format!("memory: up to about {expected} of a budget of {budget}"));
+        if plan.config.storage().is_some() {
+            tracing::warn!("`storage.url` is for `rlvr train`; the warm start stays in {} alone", plan.out.display());
+        }
         if self.dry_run {
             note(format!("the first example is {}, with {} tools:", plan.first.place, plan.first.tools.len()));
             for (message, &imitated) in plan.first.messages.iter().zip(&plan.first.imitated) {

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
 use indicatif::ProgressBar;
-use rlvr_grpo::{Audit, Audited, Error, Replayed, Result, Retrained};
+use rlvr_grpo::{Audit, Audited, Error, Replayed, Result, Retrained, Upgrade};
 use rlvr_ledger::{PublicKey, Report};
 use serde_json::{Value, json};
 
+use super::verify_warm_start::{self, Parent};
 use crate::hub::Hub;
 use crate::output::{BARS, json_line, note, one_line, plain, print};
 
@@ -19,7 +20,7 @@ use crate::output::{BARS, json_line, note, one_line, plain, print};
                   rlvr verify their-run --replay --retrain --set env.0.tasks=my-copy.jsonl"
 )]
 pub struct Verify {
-    /// A run folder, a saved evaluation, or an export
+    /// A run folder, a warm start or one of its checkpoints, a saved evaluation, or an export
     #[arg(value_name = "RUN_OR_EXPORT")]
     run: PathBuf,
     /// Accept only signatures by the public keys in this file; may be repeated
@@ -59,12 +60,22 @@ impl Verify {
         if rlvr_ledger::is_export(&self.run) {
             return self.export(&pinned.concat());
         }
+        if rlvr_ledger::is_warm_start(&self.run) {
+            return verify_warm_start::check(&self.run, &pinned.concat(), self.replay || self.retrain, self.json);
+        }
         let report = rlvr_ledger::verify(&self.run, &pinned.concat())?;
+        let (upgrades, parent) = (Upgrade::all_of(&report.run)?, Parent::of(&self.run, &pinned.concat()));
         let audited = (self.replay || self.retrain).then(|| self.audit(&report)).transpose()?;
         if self.json {
-            return print(json_line(&as_json(&report, audited.as_ref())));
+            let mut fields = as_json(&report, audited.as_ref());
+            (fields["upgrades"], fields["warm_start"]) = (json!(upgrades), json!(parent));
+            return print(json_line(&fields));
         }
-        let mut lines = signatures(&report).into_iter().chain(audited.iter().flat_map(|it| deeper(it, report.steps)));
+        let history = parent.iter().map(Parent::to_string).chain(upgrades.iter().map(Upgrade::to_string));
+        let mut lines = signatures(&report)
+            .into_iter()
+            .chain(history)
+            .chain(audited.iter().flat_map(|it| deeper(it, report.steps)));
         lines.try_for_each(|line| print(one_line(&line)))
     }
 

@@ -18,6 +18,8 @@ pub struct Line {
     pub is_eval: bool,
     /// A nested name is joined with slashes, and an interval's ends are `NAME/low` and `NAME/high`.
     pub values: Vec<(String, f64)>,
+    /// What the step says of environments that have another version from it on.
+    pub upgrades: Vec<String>,
 }
 
 impl Line {
@@ -27,7 +29,9 @@ impl Line {
 
     fn parse(bytes: &[u8], is_eval: bool) -> Option<Self> {
         let Value::Object(fields) = serde_json::from_slice(bytes).ok()? else { return None };
-        let mut line = Self { step: fields.get("step")?.as_u64()?, is_eval, values: Vec::new() };
+        let upgrades =
+            fields.get("upgrades").and_then(|it| serde_json::from_value(it.clone()).ok()).unwrap_or_default();
+        let mut line = Self { step: fields.get("step")?.as_u64()?, is_eval, values: Vec::new(), upgrades };
         for (name, value) in fields {
             let repeats_the_whole = name == "envs" && value.as_object().is_some_and(|envs| envs.len() == 1);
             if !matches!(name.as_str(), "step" | "version") && !repeats_the_whole {

@@ -15,6 +15,8 @@ mod worker;
 
 use std::fmt::Display;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use rlvr_grpo::{Config, Error, Event};
 use rlvr_ledger::{Run, RunWriter};
@@ -82,6 +84,7 @@ pub struct Mirror {
     /// Waits here until the trainer holds the run's lock and has checked the folder.
     push: Option<Push>,
     worker: Option<Worker>,
+    healthy: Arc<AtomicU64>,
 }
 
 impl Mirror {
@@ -106,13 +109,15 @@ impl Mirror {
         let damaged = held.as_ref().map(|held| catch_up(&bucket, held, out, run.as_ref(), start)).transpose();
         let damaged = damaged.map_err(|trouble| trouble.refuse(url))?.unwrap_or_default();
         let push = Push::new(bucket, out, config.kept_checkpoints(), held, damaged);
-        Ok(Some(Self { url: url.to_owned(), push: Some(push), worker: None }))
+        Ok(Some(Self { url: url.to_owned(), healthy: push.healthy.clone(), push: Some(push), worker: None }))
     }
 
     /// Never waits.
     pub fn follow(&mut self, event: &Event<'_>) {
-        if let Event::Started { step } = *event {
-            self.worker = self.push.take().map(|push| Worker::start(push.restored_at(step)));
+        match *event {
+            Event::Started { step } => self.worker = self.push.take().map(|push| Worker::start(push.restored_at(step))),
+            Event::Healthy { step } => self.healthy.store(step, Ordering::SeqCst),
+            _ => {}
         }
         self.worker.iter().for_each(Worker::nudge);
     }

@@ -4,8 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
+use rlvr_grpo::kept_checkpoints;
 use rlvr_ledger::Digest;
 
 use super::bucket::Bucket;
@@ -22,6 +25,8 @@ pub struct Push {
     pub bucket: Bucket,
     run: PathBuf,
     keep: usize,
+    /// The last step whose weights the trainer has found sound.
+    pub healthy: Arc<AtomicU64>,
     /// What the bucket is known to hold, if it has ever answered.
     held: Held,
     surveyed: bool,
@@ -45,6 +50,7 @@ impl Push {
             bucket,
             run: run.to_owned(),
             keep,
+            healthy: Arc::default(),
             surveyed: held.is_some(),
             held: held.unwrap_or_default(),
             current: false,
@@ -330,13 +336,17 @@ impl Push {
         let is_sound = |step: &u64| *step <= self.last && self.unsound.get(step) != Some(&self.made_at(*step));
         let all: BTreeSet<u64> =
             steps_in(&self.run, CHECKPOINTS).filter(is_sound).chain(self.held.checkpoints.clone()).collect();
-        all.into_iter().rev().take(self.keep).filter(|step| !self.held.checkpoints.contains(step)).collect()
+        self.kept(&all).into_iter().rev().filter(|step| !self.held.checkpoints.contains(step)).collect()
     }
 
-    /// Deletes checkpoints beyond the newest `keep` whole ones, and what broken uploads left of older ones.
+    fn kept(&self, steps: &BTreeSet<u64>) -> BTreeSet<u64> {
+        kept_checkpoints(steps, self.keep, self.healthy.load(Ordering::SeqCst))
+    }
+
+    /// Deletes checkpoints beyond the whole ones that are kept, and what broken uploads left of older ones.
     fn prune(&mut self) -> Result<()> {
         let Some(&newest) = self.held.checkpoints.last().filter(|_| self.may_delete) else { return Ok(()) };
-        let kept: BTreeSet<u64> = self.held.checkpoints.iter().rev().take(self.keep).copied().collect();
+        let kept = self.kept(&self.held.checkpoints);
         let files = self.bucket.list(CHECKPOINTS.folder)?;
         let mut steps = self.held.checkpoints.clone();
         steps.extend(files.iter().filter_map(|file| step_of(CHECKPOINTS, file.split_once('/')?.0)));

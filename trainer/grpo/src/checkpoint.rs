@@ -2,6 +2,7 @@
 //!
 //! A checkpoint holds no time and no random id, so equal runs write equal bytes.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,9 @@ use rlvr_model::{Model, Saved};
 use serde::{Deserialize, Serialize};
 
 use crate::job::Job;
+use crate::lineage::Lineage;
 use crate::optim::Optimiser;
+use crate::serving::Serving;
 use crate::start::START;
 use crate::update::{Learner, weights_digest};
 use crate::{Config, Error, Result};
@@ -32,6 +35,11 @@ pub(crate) struct State {
     model: Option<Digest>,
     pub weights: Digest,
     optimizer: Digest,
+    /// Version 0.1.0 wrote neither.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lineage: Option<Lineage>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sampling: Option<Serving>,
 }
 
 pub(crate) fn read_state(dir: &Path) -> Result<State> {
@@ -142,6 +150,11 @@ impl Job {
     }
 }
 
+/// Of the checkpoints of these `steps`, the newest `keep`, and the last that is no later than the step `healthy`.
+pub fn kept_checkpoints(steps: &BTreeSet<u64>, keep: usize, healthy: u64) -> BTreeSet<u64> {
+    steps.iter().rev().take(keep).chain(steps.range(..=healthy).next_back()).copied().collect()
+}
+
 pub(crate) struct Checkpoints<'a>(pub &'a Config);
 
 impl Checkpoints<'_> {
@@ -155,7 +168,7 @@ impl Checkpoints<'_> {
     }
 
     /// The steps that have a checkpoint, newest first.
-    fn steps(&self) -> Vec<u64> {
+    pub fn steps(&self) -> Vec<u64> {
         let entries = fs::read_dir(self.dir(0).with_file_name("")).into_iter().flatten().flatten();
         let step = |entry: fs::DirEntry| {
             let step = entry.file_name().to_str()?.strip_prefix("step-")?.parse().ok()?;
@@ -167,8 +180,16 @@ impl Checkpoints<'_> {
     }
 
     /// `recorded` is the config that the step was made with, which names the base model: a checkpoint that is made
-    /// again after the model has moved must still match its seal.
-    pub fn stage(&self, step: u64, learner: &Learner, job: &Job, recorded: &Config) -> Result<Staged> {
+    /// again after the model has moved must still match its seal. So must that of a step which version 0.1.0 made: it
+    /// has no `lineage`, and keeps its base's sampling defaults.
+    pub fn stage(
+        &self,
+        step: u64,
+        learner: &Learner,
+        job: &Job,
+        recorded: &Config,
+        lineage: Option<Lineage>,
+    ) -> Result<Staged> {
         let base = recorded
             .from
             .as_ref()
@@ -185,6 +206,8 @@ impl Checkpoints<'_> {
                 Ok(Digest::of_file(&dir.join(OPTIMISER))?)
             };
             let (optimizer, weights) = rayon::join(optimiser, weights);
+            let sampling = lineage.as_ref().map(|_| Serving::of(recorded));
+            sampling.filter(|_| job.config.lora().is_none()).map(|it| it.write(dir, job)).transpose()?;
             let state = State {
                 version: VERSION,
                 step,
@@ -192,36 +215,36 @@ impl Checkpoints<'_> {
                 model: job.inputs.get("model").copied(),
                 weights: weights?,
                 optimizer: optimizer?,
+                lineage,
+                sampling,
             };
             let text = serde_json::to_string_pretty(&state).map_err(Error::io(dir))?;
             fs::write(dir.join(STATE), text + "\n").map_err(Error::io(dir))
         })
     }
 
-    /// Points `latest` at the checkpoint of `step`, and prunes those before it.
-    pub fn settle(&self, step: u64) -> Result<()> {
-        let dir = self.dir(step);
+    /// Points `latest` at the checkpoint of `step`, or takes it away.
+    pub fn link(&self, step: Option<u64>) {
+        let [staged, discarded, latest] = [PARTIAL, DISCARDED, "latest"].map(|name| self.dir(0).with_file_name(name));
         let link = || {
-            let staged = dir.with_file_name(PARTIAL);
-            remove(&staged).and_then(|()| remove(&dir.with_file_name(DISCARDED)))?;
-            std::os::unix::fs::symlink(dir.file_name().unwrap_or_default(), &staged)?;
+            remove(&staged).and_then(|()| remove(&discarded))?;
+            let Some(step) = step else { return remove(&latest) };
+            std::os::unix::fs::symlink(self.dir(step).file_name().unwrap_or_default(), &staged)?;
             // A copy of the run may have turned the link into a folder.
-            let latest = dir.with_file_name("latest");
             if !latest.is_symlink() {
                 remove(&latest)?;
             }
-            fs::rename(&staged, latest)
+            fs::rename(&staged, &latest)
         };
         // Some network and USB file systems have no links, and nothing of ours reads this one.
         link().unwrap_or_else(|error| tracing::warn!("cannot link checkpoints/latest: {error}"));
-        self.prune(step)
     }
 
-    /// Keeps `checkpoint.keep` of those up to `step`.
-    pub fn prune(&self, step: u64) -> Result<()> {
-        let keep = if self.0.checkpoint.keep == 0 { usize::MAX } else { self.0.checkpoint.keep };
-        let mut old = self.steps().into_iter().filter(|&other| other <= step).skip(keep);
-        old.try_for_each(|old| discard(&self.dir(old)).map_err(Error::io(&self.dir(old))))
+    /// Deletes those up to `step` that are not [kept](kept_checkpoints).
+    pub fn prune(&self, step: u64, healthy: u64) -> Result<()> {
+        let steps: BTreeSet<u64> = self.steps().into_iter().filter(|&other| other <= step).collect();
+        let old = &steps - &kept_checkpoints(&steps, self.0.kept_checkpoints(), healthy);
+        old.into_iter().try_for_each(|old| discard(&self.dir(old)).map_err(Error::io(&self.dir(old))))
     }
 
     /// Takes a damaged checkpoint out of the run, and returns where it is now. Some of its files may still be of use.
@@ -232,20 +255,27 @@ impl Checkpoints<'_> {
     }
 
     /// Loads the newest sound checkpoint of a committed step, and returns its step, or 0 if there is none. A warm
-    /// start has no `run`, and so no signatures to hold a checkpoint against.
-    pub fn restore(&self, run: Option<&Run>, learner: &mut Learner) -> Result<u64> {
+    /// start has no `run`.
+    pub fn restore(
+        &self,
+        run: Option<&Run>,
+        learner: &mut Learner,
+        check_signed: impl Fn(u64) -> rlvr_ledger::Result<()>,
+    ) -> Result<u64> {
         let last = run.map_or(self.0.steps, Run::last_step);
         let steps: Vec<u64> = self.steps().into_iter().filter(|step| (1..=last).contains(step)).collect();
         let newest = if run.is_some_and(Run::is_sealed) { Some(last) } else { steps.first().copied() };
         for step in steps {
-            match self.load(step, run, learner.model.clone()) {
+            match check_signed(step).map_err(Error::from).and_then(|()| self.load(step, learner.model.clone())) {
                 Ok((model, updates)) => {
                     // In this order, so that the old weights are gone before the moments come.
                     learner.model = model;
                     learner.optimiser =
                         Optimiser::load(self.0, &learner.model, updates, &self.dir(step).join(OPTIMISER))?;
                     // Until a lost checkpoint has been made again, `latest` must not pass an older one off for it.
-                    (self.0.ranks.leads() && Some(step) == newest).then(|| self.settle(step)).transpose()?;
+                    if self.0.ranks.leads() && Some(step) == newest {
+                        self.link(Some(step));
+                    }
                     return Ok(step);
                 }
                 Err(error) => tracing::warn!("passing over the checkpoint of step {step}: {error}"),
@@ -255,8 +285,7 @@ impl Checkpoints<'_> {
     }
 
     /// The checkpoint's weights and count of updates, if all its files are sound.
-    fn load(&self, step: u64, run: Option<&Run>, mut model: Model) -> Result<(Model, u64)> {
-        run.map(|run| run.check_checkpoint(step)).transpose()?;
+    fn load(&self, step: u64, mut model: Model) -> Result<(Model, u64)> {
         let dir = self.dir(step);
         let state = read_state(&dir)?;
         model.restore(&Saved::open(&dir)?)?;

@@ -79,6 +79,7 @@ pub(crate) fn load_envs_for(purpose: Purpose, config: &Config, hub: &dyn Hub) ->
     if config.env.is_empty() {
         return Err(Error::Input("`env` is missing; add an [[env]] table with `kind` and `tasks`".to_owned()));
     }
+    config.check_secrets()?;
     let context = context_for(purpose, config, hub, None);
     config.env.iter().map(|env| Ok(rlvr_envs::load(env, &context)?)).collect()
 }

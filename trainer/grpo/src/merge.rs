@@ -8,6 +8,7 @@ use rlvr_model::{Dtype, Rounding, Saved};
 
 use crate::config::Device;
 use crate::job::{Job, check_weights};
+use crate::serving::Serving;
 use crate::start::START;
 use crate::{Config, Error, Hub, Result, checkpoint};
 
@@ -60,20 +61,27 @@ pub fn merge(
         }
     };
     let base = before.as_ref().unwrap_or(&job.folder);
-    let rounding = write_whole(&out, |into| Ok(rlvr_model::merge(&saved, base, &job.chat, dtype, into)?))?;
+    let state = checkpoint.join(checkpoint::STATE).exists().then(|| checkpoint::read_state(checkpoint)).transpose()?;
+    let serving = state.and_then(|state| state.sampling).unwrap_or(Serving::of(&config));
+    let rounding = write_whole(&out, |into| {
+        let rounding = rlvr_model::merge(&saved, base, &job.chat, dtype, into)?;
+        serving.write(into, &job).map(|()| rounding)
+    })?;
     Ok(before.map(|_| rounding))
 }
 
 /// A config whose `[model]` is the checkpoint's base: the one given, its run's, or the one that an adapter names.
+/// It evaluates as that run did.
 fn training_config(checkpoint: &Path, saved: &Saved, given: Option<&str>) -> Result<Config> {
     let run = checkpoint.parent().filter(|parent| parent.ends_with("checkpoints")).and_then(Path::parent);
     let run = run.filter(|run| run.join("config.toml").exists()).and_then(|run| {
         let config = Config::load(&run.join("config.toml"), &[]);
-        Some((run, config.inspect_err(|error| tracing::warn!("passing over the run's config: {error}")).ok()?.model))
+        Some((run, config.inspect_err(|error| tracing::warn!("passing over the run's config: {error}")).ok()?))
     });
     let mut config = Config::default();
     let mut named = None;
-    if let Some((run, trained)) = run {
+    if let Some((run, Config { model: trained, sampling, eval, .. })) = run {
+        (config.sampling, config.eval) = (sampling, eval);
         config.model.template_args = trained.template_args;
         named = Some(match Saved::open(&run.join(START)) {
             Ok(Saved::Full(start)) => (start.path().to_owned(), None),

@@ -11,9 +11,10 @@ use rlvr_model::BackendKind;
 use crate::device::describe_build;
 use crate::job::{Job, load_envs_for};
 use crate::judges::Purpose;
+use crate::lineage::Lineage;
 use crate::tasks::Cursor;
 use crate::train::{Access, Event, Finished, Trainer};
-use crate::{Config, Error, Hub, Memory, Result};
+use crate::{Config, Error, Hub, Memory, Result, Upgrade};
 
 /// The run's own copy of the checkpoint that it started from, which the other run may prune.
 pub(crate) const START: &str = "start-checkpoint";
@@ -24,6 +25,7 @@ pub struct Training {
     job: Job,
     run: Option<Run>,
     from: Option<Digest>,
+    upgrades: Vec<Upgrade>,
     memory: Memory,
     previews: Vec<Option<Preview>>,
 }
@@ -54,6 +56,21 @@ impl Config {
             .ok_or_else(|| {
                 Error::Input(format!("there is no home folder for a signing key; set `signing.key` or {KEY_VARIABLE}"))
             })
+    }
+
+    /// Refuses a key that is named and cannot be used, and creates none.
+    pub(crate) fn check_key(&self) -> Result<()> {
+        if let (key, false) = self.key_source()? {
+            SigningKey::load(&key)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn signing_key(&self) -> Result<SigningKey> {
+        Ok(match self.key_source()? {
+            (path, true) => SigningKey::load_or_create(&path)?,
+            (path, false) => SigningKey::load(&path)?,
+        })
     }
 
     /// Where the private signing key is, or will be.
@@ -87,9 +104,7 @@ impl Training {
             None => check_vacant(&config)?,
         }
         let leads = config.ranks.leads();
-        if leads && let (key, false) = config.key_source()? {
-            SigningKey::load(&key)?;
-        }
+        leads.then(|| config.check_key()).transpose()?;
         config.resolved()?;
         let backend = backend(&config)?;
 
@@ -119,8 +134,14 @@ impl Training {
 
         let copy = config.out().join(START);
         let start = config.from.clone().map(|from| if copy.exists() { copy } else { from });
-        let job = Job::open(&config, &loaded, start.as_deref(), hub)?.on(backend)?;
+        let mut job = Job::open(&config, &loaded, start.as_deref(), hub)?.on(backend)?;
         job.check_adapter()?;
+        job.config.inherited = match run.as_ref().filter(|run| run.last_step() > 0) {
+            Some(run) => Lineage::inherited_by(run)?,
+            None => Lineage::of_start(&job, config.from.as_deref())?.announced(&job),
+        };
+        let upgrades = run.as_ref().map(|run| Upgrade::pending(&job, run)).transpose()?.unwrap_or_default();
+        upgrades.iter().for_each(|upgrade| tracing::warn!("{upgrade}"));
         if config.evaluates_at(config.steps) {
             if !job.has_eval_tasks() {
                 return Err(Error::Input(
@@ -132,7 +153,8 @@ impl Training {
         let memory = job.memory(job.settings(config.lora().as_ref(), true), true)?;
         let previews =
             job.envs.iter().zip(&loaded).map(|(env, loaded)| job.preview(env, loaded)).collect::<Result<_>>()?;
-        let training = Self { job, run, memory, previews, from: start.as_deref().map(Digest::of_dir).transpose()? };
+        let training =
+            Self { job, run, upgrades, memory, previews, from: start.as_deref().map(Digest::of_dir).transpose()? };
         // A step that cannot be filled is refused here.
         Cursor::new(&training.job).next(&training.job, training.job.config.sampling.prompts)?;
         training.check_inputs()?;
@@ -156,16 +178,6 @@ impl Training {
     /// Paths may change on a resume, but not the bytes behind them.
     fn check_inputs(&self) -> Result<()> {
         let Some(run) = self.run.as_ref().filter(|run| run.last_step() > 0) else { return Ok(()) };
-        let episodes = run.episodes(run.last_step())?;
-        for env in &self.job.envs {
-            let (id, now) = (env.config.id(), env.environment.version());
-            if let Some(episode) = episodes.iter().find(|episode| episode.env_id == id && episode.env_version != now) {
-                tracing::warn!(
-                    "`{id}` goes on as {now} after {}, so its rewards or prompts may differ",
-                    episode.env_version
-                );
-            }
-        }
         let earlier = run.manifest(run.last_step())?.provenance;
         let changed =
             self.job.inputs.iter().find(|&(name, digest)| !is_same_input(name, digest, earlier.inputs.get(name)));
@@ -206,14 +218,14 @@ impl Training {
         self.check_inputs()?;
         // The leader writes nothing until all have looked at the run folder.
         self.job.config.ranks.agree(self.facts()?)?;
-        let Self { mut job, run, from, memory, .. } = self;
+        let Self { mut job, run, from, upgrades, memory, .. } = self;
         let config = job.config.clone();
         let model = job.on_threads(|| job.load_model(memory.fit(job.settings(config.lora().as_ref(), true))))?;
 
         let access = if config.ranks.leads() {
             let writer = open_writer(&config, run)?;
             job.keep_start()?;
-            Access::Leader(Box::new(writer), from)
+            Access::Leader(Box::new(writer), from, upgrades)
         } else {
             Access::Follower(run.map(Box::new))
         };
@@ -222,10 +234,7 @@ impl Training {
 }
 
 fn open_writer(config: &Config, run: Option<Run>) -> Result<RunWriter> {
-    let key = match config.key_source()? {
-        (path, true) => SigningKey::load_or_create(&path)?,
-        (path, false) => SigningKey::load(&path)?,
-    };
+    let key = config.signing_key()?;
     let setup = Setup { config: config.resolved()?, key, sft: config.sft_filter.clone() };
     Ok(match run {
         Some(run) => RunWriter::resume(run, setup)?,

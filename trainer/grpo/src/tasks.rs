@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::advantage::mean;
 use crate::curriculum::{self, Curriculum};
 use crate::job::{Env, Job};
+use crate::lineage::Bookmark;
 use crate::rollout::Limits;
 use crate::rollout::record::values;
 use crate::{Error, Result};
@@ -37,7 +38,7 @@ pub(crate) struct Position {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Progress {
     /// Each environment's position after the step.
-    cursor: Vec<Position>,
+    pub cursor: Vec<Position>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     curriculum: Vec<curriculum::Result>,
 }
@@ -51,6 +52,8 @@ impl Progress {
 
 pub(crate) struct Cursor {
     positions: Vec<Position>,
+    /// What shuffles each environment's tasks.
+    shuffles: Vec<[u64; 2]>,
     /// Each environment's current epoch, and the order of its tasks in it.
     orders: Vec<Option<(u64, Vec<u32>)>>,
     /// One for each environment, or none.
@@ -65,8 +68,16 @@ impl Cursor {
             let levels = environment.tasks(Split::Train).iter().map_while(|task| environment.level(&task));
             Curriculum::new(job.config.sampling.group_size, levels)
         };
+        let start = |(index, bookmark): (usize, Option<Bookmark>)| match bookmark {
+            Some(Bookmark { tasks, order, .. }) => (Position { tasks, groups: 0 }, order),
+            None => (Position::default(), [job.config.seed, index as u64]),
+        };
+        let mut bookmarks = job.config.inherited.bookmarks(&job.config, &job.inputs);
+        bookmarks.resize(job.envs.len(), None);
+        let (positions, shuffles) = bookmarks.into_iter().enumerate().map(start).unzip();
         Self {
-            positions: vec![Position::default(); job.envs.len()],
+            positions,
+            shuffles,
             orders: vec![None; job.envs.len()],
             curricula: job.envs.iter().filter(|_| job.config.curriculum.enabled).map(curriculum).collect(),
             drawn: Vec::new(),
@@ -154,15 +165,15 @@ impl Cursor {
     fn advance(&mut self, job: &Job, index: usize, count: usize) -> usize {
         let position = &mut self.positions[index].tasks;
         let (epoch, offset) = (*position / count as u64, (*position % count as u64) as usize);
-        *position += 1;
+        *position = position.wrapping_add(1);
         if !job.envs[index].config.shuffle() {
             return offset;
         }
-        let order = &mut self.orders[index];
+        let (order, [seed, stream]) = (&mut self.orders[index], self.shuffles[index]);
         order.take_if(|(known, _)| *known != epoch);
         let (_, order) = order.get_or_insert_with(|| {
             let mut order: Vec<u32> = (0..count as u32).collect();
-            order.sort_by_cached_key(|&task| random(&[SHUFFLE, job.config.seed, index as u64, epoch, task.into()]));
+            order.sort_by_cached_key(|&task| random(&[SHUFFLE, seed, stream, epoch, task.into()]));
             (epoch, order)
         });
         order[offset] as usize

@@ -87,7 +87,7 @@ impl Run {
 }
 
 /// The step that `latest` is a link to.
-fn latest(dir: &Path) -> Option<u64> {
+pub(crate) fn latest(dir: &Path) -> Option<u64> {
     CHECKPOINTS.step_of(fs::read_link(dir.join(LATEST)).ok()?.to_str()?)
 }
 
@@ -104,7 +104,7 @@ fn compare(run: &Path, name: &str, signer: &str, signed: &Files) -> Result<()> {
     compare_files(name, signer, signed, &Digest::of_each_file(&run.join(name))?)
 }
 
-fn compare_files(name: &str, signer: &str, signed: &Files, found: &Files) -> Result<()> {
+pub(crate) fn compare_files(name: &str, signer: &str, signed: &Files, found: &Files) -> Result<()> {
     for file in signed.keys().chain(found.keys()) {
         let cause = match (signed.get(file), found.get(file)) {
             (signed, found) if signed == found => continue,

@@ -86,8 +86,8 @@ fn pae(payload: &[u8]) -> Vec<u8> {
     [format!("DSSEv1 {} {PAYLOAD_TYPE} {} ", PAYLOAD_TYPE.len(), payload.len()).as_bytes(), payload].concat()
 }
 
-/// Signs `predicate` and puts it in place as `name`, which must not exist.
-pub(crate) fn write<P: Predicate>(run: &Path, name: &str, predicate: &P, key: &SigningKey) -> Result<()> {
+/// The bytes of a signed statement's file.
+pub(crate) fn sign<P: Predicate>(predicate: &P, key: &SigningKey) -> Vec<u8> {
     let statement = Statement {
         kind: STATEMENT_TYPE.into(),
         subject: predicate.subjects(),
@@ -95,7 +95,12 @@ pub(crate) fn write<P: Predicate>(run: &Path, name: &str, predicate: &P, key: &S
         predicate,
     };
     let payload = serde_json::to_vec(&statement).expect("every map has string keys");
-    let bytes = encode(&payload, &key.public(), key.sign(&pae(&payload)));
+    encode(&payload, &key.public(), key.sign(&pae(&payload)))
+}
+
+/// Signs `predicate` and puts it in place as `name`, which must not exist.
+pub(crate) fn write<P: Predicate>(run: &Path, name: &str, predicate: &P, key: &SigningKey) -> Result<()> {
+    let bytes = sign(predicate, key);
     if bytes.len() as u64 > MAX_BYTES {
         return Err(Error::Unrecordable(format!("{name}: it is over 64 MiB; use fewer episodes per step")));
     }

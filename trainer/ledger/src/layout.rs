@@ -12,6 +12,9 @@ pub const PUBLIC_KEYS: &str = "public-key.pem";
 pub const SFT: &str = "sft.jsonl";
 pub(crate) const LATEST: &str = "checkpoints/latest";
 pub const START: &str = "start-checkpoint";
+/// Of a warm start, in its folder and in each checkpoint.
+pub const ORIGIN: &str = "rlvr_sft.json";
+pub(crate) const SIGNATURE: &str = "signature.json";
 pub(crate) const LOCK: &str = ".lock";
 
 pub const TRAJECTORIES: Series = Series { folder: "trajectories", suffix: ".jsonl" };

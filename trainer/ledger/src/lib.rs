@@ -22,6 +22,7 @@ mod steps;
 mod tfrecord;
 mod trajectory;
 mod verify;
+mod warm_start;
 mod writer;
 
 pub use digest::{Digest, Hasher};
@@ -40,6 +41,7 @@ pub use sft::{Selector as SftSelector, SftFilter};
 pub use steps::Steps;
 pub use tfrecord::{read_tfrecord, write_tfrecord};
 pub use verify::{Report, verify};
+pub use warm_start::{WarmReport, WarmSigner, WarmStatement, is_warm_start, verify_warm_start};
 pub use writer::{RunWriter, Setup};
 
 /// The version of every stored record.

@@ -17,14 +17,14 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 static RELAY: OnceLock<ProgramLog> = OnceLock::new();
 
 /// One pipe that all such programs write to.
-struct ProgramLog {
+pub struct ProgramLog {
     pipe: PipeWriter,
     flushed: Mutex<Receiver<()>>,
 }
 
-impl super::Sandbox {
+impl ProgramLog {
     /// From now on `show` gets each line that a program writes. Until then programs share this process's stderr.
-    pub fn relay_log(show: fn(&str)) -> io::Result<()> {
+    pub fn relay(show: fn(&str)) -> io::Result<()> {
         let ((reader, pipe), (confirm, flushed)) = (io::pipe()?, mpsc::channel());
         thread::Builder::new().name("program-log".into()).spawn(move || {
             let (mut reader, mut line) = (BufReader::new(reader), Vec::new());
@@ -38,18 +38,18 @@ impl super::Sandbox {
                 line.clear();
             }
         })?;
-        RELAY.get_or_init(|| ProgramLog { pipe, flushed: Mutex::new(flushed) });
+        RELAY.get_or_init(|| Self { pipe, flushed: Mutex::new(flushed) });
         Ok(())
     }
 
     /// For a program that is about to start.
-    pub fn open_log() -> io::Result<OwnedFd> {
+    pub fn open() -> io::Result<OwnedFd> {
         RELAY.get().map_or_else(|| io::stderr().as_fd().try_clone_to_owned(), |log| Ok(log.pipe.try_clone()?.into()))
     }
 
     /// Waits until what has been written so far is shown, such as the traceback behind an error.
-    pub fn flush_log() {
-        if let Some(ProgramLog { pipe, flushed }) = RELAY.get()
+    pub fn flush() {
+        if let Some(Self { pipe, flushed }) = RELAY.get()
             && (&*pipe).write_all(format!("\n{MARK}\n").as_bytes()).is_ok()
         {
             _ = flushed.lock().map(|flushed| flushed.recv_timeout(FLUSH_TIMEOUT));

@@ -24,6 +24,7 @@ pub use config::{SandboxConfig, SandboxMode};
 pub(crate) use interpreter::Interpreter;
 #[cfg(target_os = "linux")]
 use linux as os;
+pub use log::ProgramLog;
 #[cfg(not(target_os = "linux"))]
 use portable as os;
 use process::Untrusted;

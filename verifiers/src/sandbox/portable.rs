@@ -44,7 +44,7 @@ impl Child {
     pub fn spawn(launch: &Launch, stdin: PipeReader, stdout: PipeWriter) -> io::Result<Self> {
         let mut command = Command::new(&launch.program);
         command.args(&launch.arguments).env_clear().envs(launch.environment.iter().cloned());
-        command.stdin(stdin).stdout(stdout).stderr(super::Sandbox::open_log()?);
+        command.stdin(stdin).stdout(stdout).stderr(super::ProgramLog::open()?);
         if let Some(super::Untrusted { scratch, log, memory: _memory, confinement: _confinement }) = &launch.untrusted {
             command.current_dir(scratch.path()).stderr(log.try_clone()?);
         }

@@ -132,7 +132,7 @@ impl Draws<'_> {
             for (at, slot) in slots.iter_mut().enumerate() {
                 let (Piece { episode, segment, earlier, .. }, nth) = (pieces[at], picks[at].len());
                 let Some(&end) = positions[at].get(nth) else { continue };
-                let keys = Keys { split: episode.split, seed: self.config.seed, step: episode.step };
+                let keys = Keys { split: episode.split, seed: self.config.training_seed(), step: episode.step };
                 let uniform = keys.token(episode.group, episode.rollout, earlier + nth) + shift;
                 let uniform = uniform.clamp(0.0, 1f64.next_down());
                 requests.push(Request { tokens: &segment.tokens[slot.position()..end], slot, uniform, ahead: None });

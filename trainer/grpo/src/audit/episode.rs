@@ -37,7 +37,7 @@ impl Batch {
     pub fn of_step(job: &Job, step: u64, rules: u32) -> Self {
         let config = &job.config;
         Self {
-            keys: Keys { split: Split::Train, seed: config.seed, step },
+            keys: Keys { split: Split::Train, seed: config.training_seed(), step },
             rules,
             trainer: TrainerState::default(),
             policy_step: step.saturating_sub(1),

@@ -12,6 +12,7 @@ use super::{Audit, manifest_fault};
 use crate::checkpoint::{Checkpoints, STATE};
 use crate::device::describe_build;
 use crate::job::Job;
+use crate::lineage::Lineage;
 use crate::train::Note;
 use crate::update::{Learner, Lesson, weights_digest};
 use crate::{Config, Error, Memory, Result};
@@ -74,7 +75,7 @@ impl<'a> Retrainer<'a> {
     /// `recorded` is the config that the step was made with.
     pub fn step(&mut self, manifest: &Manifest, episodes: &[Episode], recorded: &Config) -> Result<()> {
         let (config, step, memory) = (&self.job.config, manifest.step, self.memory);
-        let Note { steps, micro_batch, .. } = Note::of(manifest)?;
+        let Note { steps, micro_batch, lineage, .. } = Note::of(manifest)?;
         let micro_batch = micro_batch.min(memory.micro_batch);
         if steps != recorded.steps {
             return Err(manifest_fault(step, format!("its schedule is for {steps} steps, unlike its config")));
@@ -118,7 +119,7 @@ impl<'a> Retrainer<'a> {
         let run = self.run;
         let is_extended = || Run::open(run.dir()).ok().flatten().is_some_and(|now| now.last_step() > step);
         if is_final || dir.exists() {
-            match self.check_checkpoint(step, &dir, recorded) {
+            match self.check_checkpoint(step, &dir, recorded, lineage) {
                 Ok(()) => self.found.checkpoints.push(step),
                 // A live run may prune a checkpoint while it is being read, and the sealed one once it is extended.
                 Err(_) if !dir.exists() && (!is_final || is_extended()) => {}
@@ -129,10 +130,16 @@ impl<'a> Retrainer<'a> {
     }
 
     /// Saves the checkpoint again and compares every file, since a forged tokenizer would do as well as forged weights.
-    fn check_checkpoint(&mut self, step: u64, theirs: &Path, recorded: &Config) -> Result<()> {
+    fn check_checkpoint(
+        &mut self,
+        step: u64,
+        theirs: &Path,
+        recorded: &Config,
+        lineage: Option<Lineage>,
+    ) -> Result<()> {
         let scratch = tempfile::tempdir().map_err(Error::io(&std::env::temp_dir()))?;
         let elsewhere = Config { out: Some(scratch.path().to_owned()), ..self.job.config.clone() };
-        Checkpoints(&elsewhere).stage(step, &self.learner, self.job, recorded)?.publish()?;
+        Checkpoints(&elsewhere).stage(step, &self.learner, self.job, recorded, lineage)?.publish()?;
         let (ours, tolerance) = (Checkpoints(&elsewhere).dir(step), self.found.tolerance);
 
         let (our, their) = (Digest::of_each_file(&ours)?, Digest::of_each_file(theirs)?);

@@ -11,6 +11,7 @@ use super::{Audit, manifest_fault};
 use crate::config::Device;
 use crate::job::{Job, context_for};
 use crate::judges::Purpose;
+use crate::lineage::Lineage;
 use crate::start::{START, is_same_input, stored_config};
 use crate::{Config, Error, Hub, Result};
 
@@ -74,7 +75,9 @@ impl Audit {
     /// The run's last config, with every setting of the machine taken from the auditor or the defaults.
     fn config(&self, run: &Run, signed: &Provenance) -> Result<Config> {
         let mut config = parse(run, run.config(), &self.set)?;
-        let mut paths = Vec::new();
+        config.inherited = Lineage::inherited_by(run)?;
+        // A secret is the auditor's to supply, as a path is.
+        let mut paths = stored_config(run)?.withheld();
         config.for_each_path(|key, _| paths.extend(key.starts_with("env.").then(|| key.to_owned())));
         for set in &self.set {
             let is_path = paths.iter().any(|key| key == key_of(set)) || key_of(set).ends_with(".interpreter");

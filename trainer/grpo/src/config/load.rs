@@ -55,7 +55,7 @@ impl Config {
     }
 
     /// Refuses a stored config that has not been given its secrets again.
-    pub fn check_secrets(&self) -> Result<()> {
+    pub(crate) fn check_secrets(&self) -> Result<()> {
         self.withheld().first().map_or(Ok(()), |key| {
             Err(Error::Input(format!("`{key}` held a secret, which is never stored; give it with --set {key}=...")))
         })

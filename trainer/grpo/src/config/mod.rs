@@ -28,6 +28,7 @@ use self::eval::Eval;
 pub(crate) use self::sampling::{Curriculum, History, Sampling};
 use self::sft::Sft;
 pub use self::storage::StorageConfig;
+use crate::lineage::Lineage;
 use crate::{Error, Ranks, Result, secrets};
 
 /// Every setting of a run, checked, with absolute paths.
@@ -57,6 +58,9 @@ pub struct Config {
     /// No setting: the launcher decides it.
     #[serde(skip)]
     pub(crate) ranks: Ranks,
+    /// Nor is this: the checkpoint in `from` says it.
+    #[serde(skip)]
+    pub(crate) inherited: Lineage,
 }
 
 impl Default for Config {
@@ -83,6 +87,7 @@ impl Default for Config {
             signing: Signing::default(),
             storage: StorageConfig::default(),
             ranks: Ranks::ALONE,
+            inherited: Lineage::default(),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::check::{Invalid, MAX_STEPS, MAX_TOKENS, require, within};
-use super::{Config, Optim, Schedule};
+use super::{Config, Eval, Optim, Schedule};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "an [sft] table")]
@@ -82,6 +82,9 @@ impl Config {
         let Self { seed, threads, model, lora, checkpoint, memory, sft, .. } = self.clone();
         let optim = Optim { lr: Some(self.sft_rate()), schedule: sft.schedule, warmup: sft.warmup, ..self.optim };
         let (out, from) = (Some(self.sft_out()), sft.from);
-        Self { seed, out, from, threads, model, lora, optim, checkpoint, memory, ..Self::default() }
+        // Its checkpoints are served as they would be evaluated.
+        let (temperature, Eval { top_p, top_k, .. }) = (Some(self.eval_temperature()), &self.eval);
+        let eval = Eval { temperature, top_p: *top_p, top_k: *top_k, ..Eval::default() };
+        Self { seed, out, from, threads, model, lora, optim, eval, checkpoint, memory, ..Self::default() }
     }
 }

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use rlvr_ledger::Lock;
+use rlvr_ledger::{Lock, WarmSigner};
 use rlvr_model::{Example, Model, Pass, Sequence, random};
 
 use super::WarmStart;
 use crate::checkpoint::Checkpoints;
+use crate::collapse::{Health, Vitals};
 use crate::journal::Journal;
 use crate::optim::rate;
 use crate::update::Learner;
@@ -23,18 +24,24 @@ impl WarmStart {
         &self,
         model: Model,
         lock: &Lock,
+        signer: &WarmSigner,
         stop: &AtomicBool,
         report: &mut (dyn FnMut(Event<'_>) + Send),
     ) -> Result<PathBuf> {
         let config = &self.job.config;
         let mut learner = Learner::new(config, model);
-        let mut saved = Checkpoints(config).restore(None, &mut learner)?;
+        let mut health = Health::new(&self.job, &learner.model, "sft.lr", self.config.sft.batch)?;
+        let mut saved =
+            Checkpoints(config).restore(None, &mut learner, |step| signer.check_checkpoint(config.out(), step))?;
         let journal = Journal(config.out().join("metrics.jsonl"));
         let lines = journal.read::<Metrics>();
         if saved > 0 && !lines.contains_key(&saved) {
             tracing::warn!("metrics.jsonl has lost step {saved}, which is in a checkpoint and so is not made again");
         }
         journal.replace(lines.range(..=saved).map(|(_, line)| line))?;
+        let vitals = |metrics: &Metrics| Vitals::of_warm_start(&self.job, metrics);
+        health.resume(saved, &learner.model, |step| Ok(lines.get(&step).map(vitals).unwrap_or_default()))?;
+        health.check(config)?;
         report(Event::Started { step: saved });
 
         let (batch, mut order) = (self.config.sft.batch, Vec::new());
@@ -54,21 +61,33 @@ impl WarmStart {
             // The line goes before the checkpoint appears, because a step that is in one is never made again.
             let stops = stop.load(Ordering::Relaxed);
             let due = stops || Checkpoints(config).is_due(step);
-            let staged = due.then(|| Checkpoints(config).stage(step, &learner, &self.job, config)).transpose()?;
+            let was_healthy = health.healthy();
+            health.note(step, vitals(&metrics));
+            health.weigh(&learner.model, due)?;
+            if was_healthy < saved {
+                Checkpoints(config).prune(saved, health.healthy())?;
+            }
+            let stage = || Checkpoints(config).stage(step, &learner, &self.job, config, Some(config.inherited.clone()));
+            let staged = (due && !health.is_dead(config)).then(stage).transpose()?;
             metrics.set("memory/peak", self.job.peak_memory());
             metrics.set("step_time", started.elapsed().as_secs_f64());
             journal.append(&metrics)?;
             report(Event::Step(&metrics));
             if let Some(staged) = staged {
                 self.origin.write(&staged.path())?;
+                signer.sign_checkpoint(&staged.path(), step)?;
                 staged.publish()?;
                 saved = step;
-                Checkpoints(config).settle(saved)?;
+                Checkpoints(config).link(Some(saved));
+                Checkpoints(config).prune(saved, health.healthy())?;
             }
+            health.check(config)?;
             if stops && step < config.steps {
                 return Err(Error::Interrupted);
             }
         }
+        signer.sign_folder(config.out(), Some(saved))?;
+        Checkpoints(config).prune(saved, health.healthy_at_end())?;
         Ok(Checkpoints(config).dir(saved))
     }
 

@@ -10,12 +10,13 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
 use rlvr_envs::Conversation;
-use rlvr_ledger::{Digest, Lock, RunWriter, write_atomic};
+use rlvr_ledger::{Digest, Lock, RunWriter, WarmSigner, write_atomic};
 use rlvr_model::Example;
 
 use self::examples::Source;
 use self::origin::Origin;
 use crate::job::Job;
+use crate::lineage::Lineage;
 use crate::start::START;
 use crate::{Config, Error, Event, Hub, Memory, Result};
 
@@ -62,10 +63,12 @@ impl WarmStart {
             config.sft.from = config.sft.from.or(stored.sft.from);
         }
         config.resolved()?;
+        config.check_key()?;
         // A restart script repeats --from, perhaps after that checkpoint has been pruned.
         let start = Some(out.join(START)).filter(|copy| copy.exists()).or(config.sft.from.clone());
         let mut job = Job::open(&config.of_warm_start(), &[], start.as_deref(), hub)?.on(config.backend()?)?;
         job.check_adapter()?;
+        job.config.inherited = Lineage::of_start(&job, config.sft.from.as_deref())?;
         config.model.revision = job.config.model.revision.clone();
 
         let mut source = Source::open(&config, hub)?;
@@ -115,16 +118,18 @@ impl WarmStart {
         let (job, lora) = (&self.job, self.config.lora());
         let model = job.on_threads(|| job.load_model(self.memory.fit(job.settings(lora.as_ref(), true))))?;
 
-        let out = job.config.out().to_owned();
+        let (out, key) = (job.config.out().to_owned(), self.config.signing_key()?);
         let lock = Lock::create(&out)?;
         // Another process may have come first.
         self.check_folder()?;
+        let signer = WarmSigner::open(&out, key, self.origin.recipe(), self.origin.digests()?)?;
         self.origin.write(&out)?;
         let mut stored = self.config.clone();
         stored.sft.out = Some(PathBuf::from("."));
         write_atomic(&out.join(CONFIG), stored.to_toml()?.as_bytes())?;
+        signer.sign_folder(&out, None)?;
         self.job.keep_start()?;
-        let trained = self.job.on_threads(|| self.train(model, &lock, stop, report));
+        let trained = self.job.on_threads(|| self.train(model, &lock, &signer, stop, report));
         lock.check_held()?;
         trained
     }

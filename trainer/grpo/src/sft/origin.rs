@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::Path;
 
+use rlvr_ledger::Digest;
+use rlvr_ledger::layout::ORIGIN as FILE;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -13,7 +15,6 @@ use crate::job::Job;
 use crate::{Error, Result};
 
 const VERSION: u32 = 1;
-const FILE: &str = "rlvr_sft.json";
 
 /// The inputs that decide the weights, and what to call each. The others count only through the examples.
 const DECISIVE: [(&str, &str); 3] = [
@@ -77,6 +78,15 @@ impl Origin {
 
     pub fn write(&self, dir: &Path) -> Result<()> {
         Ok(rlvr_ledger::write_atomic(&dir.join(FILE), format!("{:#}\n", json!(self)).as_bytes())?)
+    }
+
+    /// Stands for all that a resume must leave as it is.
+    pub fn recipe(&self) -> Digest {
+        Digest::of(json!([self.settings, DECISIVE.map(|(key, _)| self.inputs.get(key))]).to_string())
+    }
+
+    pub fn digests(&self) -> Result<BTreeMap<String, Digest>> {
+        serde_json::from_value(json!(self.inputs)).map_err(|error| Error::Failed(format!("{FILE}: {error}")))
     }
 
     /// Refuses, by name, every change that would make the warm start in `dir` another one.

@@ -13,13 +13,15 @@ use serde::{Deserialize, Serialize};
 use self::recorder::Recorder;
 use crate::advantage;
 use crate::checkpoint::Checkpoints;
+use crate::collapse::Health;
 use crate::job::Job;
+use crate::lineage::Lineage;
 use crate::memory::MICRO_BATCHES;
 use crate::metrics::Sampled;
 use crate::rollout::{Played, Rollouts};
 use crate::tasks::{Cursor, Progress};
 use crate::update::{Learner, Lesson, Update, weights_digest};
-use crate::{Error, Evaluation, Memory, Metrics, Result};
+use crate::{Error, Evaluation, Memory, Metrics, Result, Upgrade};
 
 type Report<'a> = &'a mut (dyn FnMut(Event<'_>) + Send);
 
@@ -32,6 +34,10 @@ pub enum Event<'a> {
     },
     /// A committed step was applied again.
     Reapplied {
+        step: u64,
+    },
+    /// The weights of this step were sound. The last checkpoint up to it must not be pruned for a later one.
+    Healthy {
         step: u64,
     },
     Step(&'a Metrics),
@@ -56,6 +62,14 @@ pub(crate) struct Note {
     sampled: Sampled,
     /// A step commits before its update, so its metrics are signed by the step after it.
     previous_metrics: Option<Metrics>,
+    /// In step 1: that of the checkpoint which the run started from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inherited: Option<Lineage>,
+    /// For the step's checkpoint. Version 0.1.0 had none.
+    #[serde(default)]
+    pub lineage: Option<Lineage>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    upgrades: Vec<Upgrade>,
 }
 
 impl Note {
@@ -75,8 +89,8 @@ impl Note {
 
 /// How a process holds the run. One without other ranks leads.
 pub(crate) enum Access {
-    /// With the digest of the checkpoint that the run started from.
-    Leader(Box<RunWriter>, Option<Digest>),
+    /// With the digest of the checkpoint that the run started from, and the upgrades that its next step begins.
+    Leader(Box<RunWriter>, Option<Digest>, Vec<Upgrade>),
     /// The run as it was at the start, if there was one.
     Follower(Option<Box<Run>>),
 }
@@ -107,19 +121,22 @@ impl<'a> Trainer<'a> {
     ) -> Result<Self> {
         let config = &job.config;
         let (mut learner, mut cursor, mut applied) = (Learner::new(config, model), Cursor::new(job), 0);
+        let health = Health::new(job, &learner.model, "optim.lr", config.sampling.prompts)?;
         let run = match &access {
-            Access::Leader(writer, _) => Some(writer.run()),
+            Access::Leader(writer, ..) => Some(writer.run()),
             Access::Follower(run) => run.as_deref(),
         };
         if let Some(run) = run {
-            applied = Checkpoints(config).restore(Some(run), &mut learner)?;
+            applied = Checkpoints(config).restore(Some(run), &mut learner, |step| run.check_checkpoint(step))?;
             for step in 1..=run.last_step() {
                 cursor.follow(&Note::of(&run.manifest(step)?)?.progress);
             }
         }
         config.ranks.agree([("the step of the newest sound checkpoint".to_owned(), applied.to_string())].into())?;
         let (recorder, followed) = match access {
-            Access::Leader(writer, from) => (Some(Recorder::resume(job, *writer, from, applied)?), None),
+            Access::Leader(writer, from, upgrades) => {
+                (Some(Recorder::resume(job, *writer, from, upgrades, applied, health, &learner)?), None)
+            }
             Access::Follower(run) => (None, run),
         };
         Ok(Self { job, learner, cursor, memory, applied, recorder, followed, stop, report })
@@ -127,6 +144,7 @@ impl<'a> Trainer<'a> {
 
     /// Only the leader has a result.
     pub fn train(mut self) -> Result<Option<Finished>> {
+        self.recorder.iter().for_each(|recorder| (self.report)(Event::Healthy { step: recorder.health.healthy() }));
         (self.report)(Event::Started { step: self.applied });
         let out = self.job.config.out();
         // No error, since a network file system may show a new file late.
@@ -139,11 +157,12 @@ impl<'a> Trainer<'a> {
         }
         let result = self.all_steps();
         let Some(recorder) = self.recorder else { return result.map(|()| None) };
-        recorder.close(result, self.applied, &self.learner).map(Some)
+        recorder.close(result, self.applied, &self.learner, self.report).map(Some)
     }
 
     fn all_steps(&mut self) -> Result<()> {
         let config = &self.job.config;
+        self.recorder.iter().try_for_each(|recorder| recorder.health.check(config))?;
         self.evaluate_if_due()?;
         for step in self.applied + 1..=config.steps {
             if config.ranks.any(self.stop.load(Ordering::Relaxed))? {
@@ -182,6 +201,7 @@ impl<'a> Trainer<'a> {
         let metrics = self.conclude(step, &episodes, sampled, learnt);
 
         let Some(recorder) = &mut self.recorder else { return Ok(()) };
+        recorder.examine(step, &episodes, &metrics, &self.learner, self.report)?;
         recorder.finish(step, &self.learner, Some(metrics), || started.elapsed().as_secs_f64(), self.report)?;
         recorder.watch.note(step, &episodes);
         recorder.watch.check()
@@ -209,7 +229,7 @@ impl<'a> Trainer<'a> {
             chat: &self.job.chat,
             sampling: Sampling::at(config.sampling.temperature as f32),
             split: Split::Train,
-            seed: config.seed,
+            seed: config.training_seed(),
             step,
             trainer: self.job.trainer_state(step - 1, config.steps),
             group_size: config.sampling.group_size,
@@ -271,6 +291,7 @@ impl<'a> Trainer<'a> {
 
         let Some(recorder) = &mut self.recorder else { return Ok(()) };
         (self.report)(Event::Reapplied { step });
+        recorder.examine(step, episodes, &metrics, &self.learner, self.report)?;
         let unlogged = recorder.follow(step, manifest.config_text).then_some(metrics);
         let seconds = || sampled.seconds + started.elapsed().as_secs_f64();
         recorder.finish(step, &self.learner, unlogged, seconds, self.report)

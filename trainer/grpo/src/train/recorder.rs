@@ -4,19 +4,23 @@ use rlvr_ledger::{Digest, Episode, Provenance, Run, RunWriter};
 
 use super::{Event, Finished, Note, Report};
 use crate::checkpoint::{Checkpoints, Staged};
+use crate::collapse::{Health, Vitals};
 use crate::eval::Measured;
 use crate::job::Job;
 use crate::journal::Journal;
+use crate::lineage::Lineage;
 use crate::metrics::Sampled;
 use crate::tasks::Progress;
 use crate::ungradable::Watch;
 use crate::update::Learner;
-use crate::{Config, Error, Evaluation, Metrics, Result};
+use crate::{Config, Error, Evaluation, Metrics, Result, Upgrade};
 
 pub(super) struct Recorder<'a> {
     job: &'a Job,
     writer: RunWriter,
     from: Option<Digest>,
+    /// Those that the next commit begins.
+    upgrades: Vec<Upgrade>,
     /// The last step that is in a checkpoint.
     saved: u64,
     /// The text of the config that the step which was last applied was committed with.
@@ -28,11 +32,21 @@ pub(super) struct Recorder<'a> {
     evals: Journal,
     evaluations: Vec<Evaluation>,
     pub watch: Watch,
+    pub health: Health,
 }
 
 impl<'a> Recorder<'a> {
-    /// Puts the derived files right, for a run that goes on from the checkpoint of step `saved`.
-    pub fn resume(job: &'a Job, writer: RunWriter, from: Option<Digest>, saved: u64) -> Result<Self> {
+    /// Puts the derived files right, for a run that goes on from the checkpoint of step `saved`, which
+    /// `learner` has.
+    pub fn resume(
+        job: &'a Job,
+        writer: RunWriter,
+        from: Option<Digest>,
+        upgrades: Vec<Upgrade>,
+        saved: u64,
+        mut health: Health,
+        learner: &Learner,
+    ) -> Result<Self> {
         let (config, run) = (&job.config, writer.run());
         let last = run.last_step();
 
@@ -56,6 +70,10 @@ impl<'a> Recorder<'a> {
             }
         }
         metrics.replace(&lines)?;
+        health.resume(saved, &learner.model, |step| {
+            let line = lines.iter().rfind(|line| line.get("step") == Some(step as f64));
+            Ok(Vitals::of_step(config, &run.episodes(step)?, line.unwrap_or(&Metrics::default())))
+        })?;
         let tokens_sampled = lines.iter().filter_map(|line| line.get("tokens/sampled")).sum();
         let last_metrics = lines.pop().filter(|line| line.get("step") == Some(last as f64));
 
@@ -68,6 +86,7 @@ impl<'a> Recorder<'a> {
             job,
             writer,
             from,
+            upgrades,
             saved,
             recorded,
             metrics,
@@ -76,6 +95,7 @@ impl<'a> Recorder<'a> {
             evals,
             evaluations,
             watch,
+            health,
         })
     }
 
@@ -92,8 +112,17 @@ impl<'a> Recorder<'a> {
         micro_batch: usize,
         sampled: Sampled,
     ) -> Result<()> {
-        let config = &self.job.config;
-        let previous_metrics = self.last_metrics.take();
+        let (config, step) = (&self.job.config, self.run().last_step() + 1);
+        let note = Note {
+            inherited: (step == 1 && config.inherited != Lineage::default()).then(|| config.inherited.clone()),
+            lineage: Some(config.inherited.after(config, &self.job.inputs, step, &progress)),
+            progress,
+            steps: config.steps,
+            micro_batch,
+            sampled,
+            previous_metrics: self.last_metrics.take(),
+            upgrades: std::mem::take(&mut self.upgrades),
+        };
         let provenance = Provenance {
             build: crate::device::describe_build(),
             rules: crate::rollout::record::RULES,
@@ -102,9 +131,9 @@ impl<'a> Recorder<'a> {
             weights,
             inputs: self.job.inputs.clone(),
             from_checkpoint: self.from,
-            trainer: serde_json::json!(Note { progress, steps: config.steps, micro_batch, sampled, previous_metrics }),
+            trainer: serde_json::json!(note),
         };
-        self.writer.commit(self.run().last_step() + 1, episodes, provenance)?;
+        self.writer.commit(step, episodes, provenance)?;
         self.recorded = self.run().config().to_owned();
         Ok(())
     }
@@ -118,6 +147,26 @@ impl<'a> Recorder<'a> {
         step == self.run().last_step() && self.last_metrics.is_none()
     }
 
+    /// Judges the policy by a step that has just been applied. That may vouch for the checkpoint before it.
+    pub fn examine(
+        &mut self,
+        step: u64,
+        episodes: &[Episode],
+        metrics: &Metrics,
+        learner: &Learner,
+        report: Report<'_>,
+    ) -> Result<()> {
+        self.writer.check_in_place()?;
+        let (config, was_healthy) = (&self.job.config, self.health.healthy());
+        self.health.note(step, Vitals::of_step(config, episodes, metrics));
+        self.health.weigh(&learner.model, Checkpoints(config).is_due(step))?;
+        report(Event::Healthy { step: self.health.healthy() });
+        if was_healthy < self.saved {
+            Checkpoints(config).prune(self.saved, self.health.healthy())?;
+        }
+        Ok(())
+    }
+
     /// Logs a step, and saves it if that is due. The checkpoint is written first, so that `step_time` covers it, and
     /// appears last, because a step that is in a checkpoint is never applied again to get its metrics.
     pub fn finish(
@@ -128,9 +177,14 @@ impl<'a> Recorder<'a> {
         seconds: impl FnOnce() -> f64,
         report: Report<'_>,
     ) -> Result<()> {
-        self.writer.check_in_place()?;
-        let staged = Checkpoints(&self.job.config).is_due(step).then(|| self.stage(step, learner)).transpose()?;
+        let config = &self.job.config;
+        let is_due = Checkpoints(config).is_due(step) && !self.health.is_dead(config);
+        let staged = is_due.then(|| self.stage(step, learner)).transpose()?;
         if let Some(mut metrics) = metrics {
+            let upgrades = Note::of(&self.run().manifest(step)?)?.upgrades;
+            if !upgrades.is_empty() {
+                metrics.set("upgrades", Vec::from_iter(upgrades.iter().map(Upgrade::to_string)));
+            }
             metrics.set("memory/peak", self.job.peak_memory());
             let seconds = seconds();
             let computing =
@@ -142,13 +196,14 @@ impl<'a> Recorder<'a> {
             report(Event::Step(&metrics));
             self.last_metrics = Some(metrics);
         }
-        staged.map_or(Ok(()), |staged| self.publish(step, staged))
+        staged.map_or(Ok(()), |staged| self.publish(step, staged))?;
+        self.health.check(config)
     }
 
     fn stage(&self, step: u64, learner: &Learner) -> Result<Staged> {
         let config = &self.job.config;
         let recorded = Config::parse(&config.out().join("config.toml"), &self.recorded, &[])?;
-        Checkpoints(config).stage(step, learner, self.job, &recorded)
+        Checkpoints(config).stage(step, learner, self.job, &recorded, Note::of(&self.run().manifest(step)?)?.lineage)
     }
 
     /// A checkpoint that was made again is dropped if it is not the signed one, since the run would no longer verify.
@@ -176,8 +231,10 @@ impl<'a> Recorder<'a> {
         self.saved = step;
         let checkpoints = Checkpoints(&self.job.config);
         // In a sealed run `latest` stands for the final checkpoint, and may be the last copy of it.
-        let is_on_the_way = self.run().is_sealed() && step < self.run().last_step();
-        if is_on_the_way { checkpoints.prune(step) } else { checkpoints.settle(step) }
+        if !self.run().is_sealed() || step == self.run().last_step() {
+            checkpoints.link(Some(step));
+        }
+        checkpoints.prune(step, self.health.healthy())
     }
 
     pub fn lacks_eval(&self, step: u64) -> bool {
@@ -197,16 +254,21 @@ impl<'a> Recorder<'a> {
     }
 
     /// Seals a run whose loop came to its end, and saves one that was interrupted after step `applied`.
-    pub fn close(mut self, ended: Result<()>, applied: u64, learner: &Learner) -> Result<Finished> {
+    pub fn close(mut self, ended: Result<()>, applied: u64, learner: &Learner, report: Report<'_>) -> Result<Finished> {
         self.writer.check_in_place()?;
+        let config = &self.job.config;
         if matches!(ended, Err(Error::Interrupted)) && self.saved < applied {
+            self.health.weigh(&learner.model, true)?;
+            self.health.check(config)?;
             self.publish(applied, self.stage(applied, learner)?)?;
         }
-        ended?;
+        ended.map_err(|error| self.health.explain(config, error))?;
         self.watch
             .check()
             .map_err(|error| Error::Failed(format!("{error}. Every step is committed; raise `steps` to go on")))?;
         self.writer.seal()?;
+        report(Event::Healthy { step: self.health.healthy_at_end() });
+        Checkpoints(config).prune(self.saved, self.health.healthy_at_end())?;
         Ok(Finished { checkpoint: Checkpoints(&self.job.config).dir(self.saved), evaluations: self.evaluations })
     }
 }

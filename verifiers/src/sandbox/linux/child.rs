@@ -16,7 +16,7 @@ use std::time::Duration;
 use std::{fs, mem, ptr};
 
 use super::Confinement;
-use crate::sandbox::Sandbox;
+use crate::sandbox::ProgramLog;
 use crate::sandbox::clock::Usage;
 use crate::sandbox::process::{Launch, MAX_WRITTEN};
 
@@ -139,7 +139,7 @@ impl Child {
     pub fn spawn(launch: &Launch, stdin: PipeReader, stdout: PipeWriter) -> io::Result<Self> {
         let arguments = [launch.program.as_os_str()].into_iter().chain(launch.arguments.iter().map(OsStr::new));
         let untrusted = launch.untrusted.as_ref();
-        let log = untrusted.map_or_else(Sandbox::open_log, |it| Ok(it.log.try_clone()?.into()))?;
+        let log = untrusted.map_or_else(ProgramLog::open, |it| Ok(it.log.try_clone()?.into()))?;
         let stdio = [stdin.as_raw_fd(), stdout.as_raw_fd(), log.as_raw_fd()];
         let mut plan = Plan::new(arguments, &launch.environment, stdio)?;
         plan.limits = untrusted.map(|it| Limits::of_candidate(it.scratch.path(), it.memory)).transpose()?;
