@@ -65,7 +65,7 @@ class Target:
     def __init__(self, load: dict[str, Any]) -> None:
         self.schema = module_of("rlvr_schema.py", load["schema"].encode()).schema
         imports = module_of("rlvr_imports.py", load["imports"].encode())
-        imports.pin()
+        imports.pin(load["path"])
         self.load = load
         self.is_world: bool = load["world"]
         sys.path.insert(0, os.path.dirname(load["path"]))

@@ -14,6 +14,8 @@ from importlib.util import resolve_name
 from typing import Any
 
 STANDARD = (os.path.join(sysconfig.get_path("stdlib"), ""), os.path.join(os.path.dirname(os.__file__), ""))
+# The most bytes from the main file's folder, and as many from elsewhere, where a whole library may be checked out.
+MAX_BYTES = 3 << 20
 # By path.
 sources: dict[str, bytes] = {}
 
@@ -22,22 +24,29 @@ def is_own(path: str) -> bool:
     return not path.startswith(STANDARD) and not {"site-packages", "dist-packages"} & set(path.split(os.sep))
 
 
-def read(path: str) -> bytes:
-    path = os.path.abspath(path)
+def is_beside(path: str, main: str) -> bool:
+    return path.startswith(os.path.join(os.path.dirname(main), ""))
+
+
+def read(path: str, main: str) -> bytes | None:
+    """The bytes that were first read, if there was room for them."""
     if path not in sources:
+        taken = sum(len(data) for other, data in sources.items() if is_beside(other, main) == is_beside(path, main))
+        if taken + os.path.getsize(path) > MAX_BYTES:
+            return None
         with open(path, "rb") as file:
             sources[path] = file.read()
     return sources[path]
 
 
-def pin() -> None:
+def pin(main: str) -> None:
     """From now on an own module is compiled from the bytes that were first read, and never from a stale `.pyc`."""
     usual = SourceFileLoader.get_code
 
     def get_code(loader: SourceFileLoader, fullname: str) -> Any:
-        if not is_own(os.path.abspath(loader.path)):
-            return usual(loader, fullname)
-        return compile(read(loader.path), loader.path, "exec", dont_inherit=True)
+        path = os.path.abspath(loader.path)
+        source = read(path, os.path.abspath(main)) if is_own(path) else None
+        return usual(loader, fullname) if source is None else compile(source, loader.path, "exec", dont_inherit=True)
 
     SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
 
@@ -77,15 +86,16 @@ def files_of(name: str) -> Iterator[tuple[str, str]]:
 
 def digest(main: str, source: bytes) -> str:
     """Of what the file `main`, which has been run, has loaded from its folder or may import. No folder's name counts."""
+    main = os.path.abspath(main)
     # Libraries load files that they generate elsewhere, under names that change.
-    found = {path for path in sources if path.startswith(os.path.join(os.path.dirname(os.path.abspath(main)), ""))}
-    waiting, seen = [(source, ""), *((sources[path], "") for path in found)], {os.path.abspath(main)}
+    found = [path for path in sources if is_beside(path, main)]
+    waiting, seen = [(source, ""), *((sources[path], "") for path in found)], {main}
     while waiting:
-        for name in imported_by(*waiting.pop()):
+        for name in imported_by(*waiting.pop(0)):
             for path, package in files_of(name):
                 if path not in seen:
                     seen.add(path)
-                    waiting.append((read(path), package))
-    helpers = (found | seen) - {os.path.abspath(main)}
+                    waiting.append((read(path, main) or b"", package))
+    helpers = {*found, *seen} & set(sources) - {main}
     lines = sorted(f"{hashlib.sha256(sources[path]).hexdigest()}  {os.path.basename(path)}\n" for path in helpers)
     return hashlib.sha256(os.fsencode("".join(lines))).hexdigest()

@@ -231,7 +231,7 @@ def main() -> None:
     path, name, helpers = rlvr_channel.receive_texts()
     source = rlvr_channel.receive()
     rlvr_imports.sources.update({file: text.encode("latin-1") for file, text in json.loads(helpers).items()})
-    rlvr_imports.pin()
+    rlvr_imports.pin(path)
     # One loop for all calls, because clients that the file creates stay bound to the first that they meet.
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
