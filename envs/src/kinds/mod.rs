@@ -1,6 +1,7 @@
 //! The built-in kinds of environment, and what sets each apart from the others.
 
 mod calculator;
+mod clause;
 mod code;
 pub(crate) mod countdown;
 mod data;

@@ -4,9 +4,16 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::clause::{CONDITIONS, DOUBTS, GRAMMAR, NEGATIONS, Words, is_form};
+
 /// The words of a text in lower case, without punctuation, as SQuAD's exact match has them. Unlike there, the marks
 /// that tell 3.5 from 35, -5 from 5 and C++ from C are kept, and a hyphen or slash parts words.
 pub(super) fn words(text: &str) -> Vec<String> {
+    spelled(&text.to_lowercase())
+}
+
+/// The same words in their own case.
+fn spelled(text: &str) -> Vec<String> {
     static WORD: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?:\B-)?\.?\d+(?:(?:,\d{3})+\b)?(?:\.\d+)*[\p{L}\p{M}\d]*|[\p{L}\p{N}][\p{L}\p{M}\p{N}]*(?:[.'’]\p{L}+)*[+#]*")
             .expect("the pattern is valid")
@@ -19,7 +26,7 @@ pub(super) fn words(text: &str) -> Vec<String> {
         word if word.starts_with(char::is_alphabetic) => word.replace(['.', '\'', '’'], ""),
         word => word,
     };
-    WORD.find_iter(&text.to_lowercase()).map(|word| tidy(word.as_str())).collect()
+    WORD.find_iter(text).map(|word| tidy(word.as_str())).collect()
 }
 
 /// Equal but for case, punctuation and articles. What has no words equals nothing.
@@ -31,6 +38,67 @@ pub(super) fn same(left: &str, right: &str) -> bool {
     };
     let left = essential(left);
     !left.is_empty() && left == essential(right)
+}
+
+/// Whether `answer` is `gold`, alone or in a sentence that offers no other answer.
+///
+/// The sentence may use the words of the `question`, and the names in `given`. Any further name or number is taken for
+/// a second guess, so neither a list nor a pasted passage passes.
+pub(super) fn gives(answer: &str, gold: &str, question: &str, given: &str) -> bool {
+    /// With which a reply introduces its answer.
+    const FRAME: Words = Words("answer result final found according based search");
+    /// Beside the gold, they make it another answer.
+    const SHIFTS: Words = Words(
+        "and than before after over under above below least most near except besides until plus minus times half twice",
+    );
+    const NUMBERS: Words =
+        Words("one two three four five six seven eight nine ten dozen hundred thousand million billion trillion");
+    const DENIALS: Words =
+        Words("or wrong incorrect false isnt wasnt arent werent doesnt didnt dont hasnt cant cannot");
+    /// Enough for "employs a total of 312 people".
+    const MAX_OWN_WORDS: usize = 3;
+
+    if same(answer, gold) {
+        return true;
+    }
+    let spelled = spelled(answer);
+    let said: Vec<_> = spelled.iter().map(|word| word.to_lowercase()).collect();
+    let core: Vec<_> = words(gold).into_iter().skip_while(|word| ["a", "an", "the"].contains(&word.as_str())).collect();
+    let is_frame = |word: &String| GRAMMAR.has(word) || FRAME.has(word) || FRAME.has(word.trim_end_matches('s'));
+    if answer.contains('?') || core.iter().all(|word| is_frame(word) || NEGATIONS.has(word)) {
+        return false;
+    }
+    let find = |text: &[String]| text.windows(core.len()).position(|run| run == core);
+    let Some(start) = find(&said) else { return false };
+    let end = start + core.len();
+    let mut others = (0..start).chain(end..said.len()).filter(|&at| !is_frame(&said[at]));
+    // A question that offers the gold offers its rivals too.
+    if find(&words(question)).is_some() {
+        return others.next().is_none();
+    }
+    let is_number = |at: usize| said[at].contains(char::is_numeric) || NUMBERS.has(&said[at]);
+    let is_name = |at: usize| spelled[at].starts_with(char::is_uppercase);
+    let known = self::spelled(&format!("{question} {given}"));
+    let is_given_name = |at: usize| known.iter().any(|it| it.starts_with(char::is_uppercase) && same(it, &said[at]));
+    // Set off by marks, the gold is an item of a list, whose other items need not look like it.
+    let is_item = answer.split([',', ';', '/', '|', '\n']).any(|item| same(item, gold));
+    let mut own = 0;
+    others.all(|at| {
+        let word = &said[at];
+        let is_beside = at + 1 == start || at == end;
+        let is_alike = if is_number(start) { is_number(at) } else { is_given_name(at) };
+        let doubts = [DOUBTS, CONDITIONS, NEGATIONS, DENIALS].iter().any(|list| list.has(word));
+        if doubts || is_beside && (is_alike || SHIFTS.has(word)) {
+            return false;
+        }
+        if known.iter().map(|it| it.to_lowercase()).any(|other| is_form(word, &other) || is_form(&other, word)) {
+            return true;
+        }
+        // A rival to a number or a name shows by its form. To a plain word, any other may be one.
+        own += 1;
+        let stands_out = !is_item && (is_number(start) || is_name(start) && !is_beside);
+        stands_out && !is_number(at) && !is_name(at) && own <= MAX_OWN_WORDS
+    })
 }
 
 /// What a reply marks as its answer, or else the whole reply. Marks that disagree give `None`.
@@ -50,7 +118,7 @@ pub(super) fn stated(reply: &str) -> Option<&str> {
 
 #[cfg(test)]
 mod tests {
-    use super::{same, stated};
+    use super::{gives, same, stated};
 
     #[test]
     fn takes_one_answer_and_all_of_it() {
@@ -78,6 +146,46 @@ mod tests {
             ("Oslo", "Answer: Oslo\nAnswer: Lima", false),
         ] {
             assert_eq!(stated(reply).is_some_and(|answer| same(answer, gold)), passes, "{reply:?} for {gold:?}");
+        }
+    }
+
+    #[test]
+    fn a_sentence_may_frame_one_answer_and_no_other() {
+        let cases: [(&str, &str, &[&str], &[&str]); 5] = [
+            (
+                "How many workers does the firm that Ada works for have?",
+                "312",
+                &["312 workers", "It employs 312 people.", "Ada works for Quarrex, which has **312** workers."],
+                &["312 or 313", "311, 312", "More than 312", "312 thousand", "Not 312", "Is it 312?", "3120 workers"],
+            ),
+            (
+                "In which year was Ada born?",
+                "1885",
+                &["In 1885", "According to the search results, Ada was born in 1885.", "Ada's birth year is 1885."],
+                &[
+                    "Before 1885",
+                    "never, 1885",
+                    "unknown, 1885, nobody",
+                    "1885 BC",
+                    "1885-1886",
+                    "Ada was born in Oslo in 1885 and works for Corex.",
+                ],
+            ),
+            (
+                "Which town lies north of Bergen?",
+                "Oslo",
+                &["It was in Oslo", "the town of oslo", "Oslo is the town that lies north of Bergen."],
+                &["Bergen, Oslo", "Oslo and lima", "oslo, then lima", "New Oslo", "It isn't Oslo", "Maybe Oslo"],
+            ),
+            ("Is Oslo or Lima older?", "Oslo", &["It is Oslo."], &["Lima is older than Oslo", "Is Oslo or Lima older"]),
+            ("Where do otters sleep?", "a holt", &["Otters sleep in holt"], &["In a den, a holt, a nest", "sea holt"]),
+        ];
+        for (question, gold, right, wrong) in cases {
+            for (replies, passes) in [(right, true), (wrong, false)] {
+                for reply in replies {
+                    assert_eq!(gives(reply, gold, question, "Quarrex"), passes, "{reply:?} for {gold:?}");
+                }
+            }
         }
     }
 }

@@ -75,7 +75,7 @@ impl Domain for Search {
     }
 
     fn version(&self) -> &'static str {
-        "search/1"
+        "search/2"
     }
 
     fn fields(&self) -> &'static [Field] {
@@ -162,12 +162,16 @@ fn answers(columns: &Columns) -> Result<Vec<String>, String> {
 impl Verifier for Search {
     fn verify(&self, subject: Subject<'_>, attempts: &[Attempt]) -> Vec<Verdict> {
         let golds = answers(subject.columns);
+        let asked = subject.prompt.iter().rfind(|message| message.role == "user");
+        let question = asked.and_then(|message| message.content.split(INSTRUCTION).next()).unwrap_or_default();
+        // The names on the way to the answer.
+        let given = items::<String>(subject.columns, SEARCHES.name).unwrap_or_default().join(" ");
         let verdict = |attempt: &Attempt| match (&golds, attempt.response.reply().map(phrase::stated)) {
             (Err(cause), _) => Verdict::ungradable(cause),
             (_, None) => Verdict::binary(false, "the response ends inside its reasoning"),
             (_, Some(None)) => Verdict::binary(false, "the response gives several answers"),
             (Ok(golds), Some(Some(answer))) => Verdict::binary(
-                golds.iter().any(|gold| phrase::same(answer, gold)),
+                golds.iter().any(|gold| phrase::gives(answer, gold, question, &given)),
                 format!("answered {}", quote(answer.trim())),
             ),
         };

@@ -1,5 +1,6 @@
 //! The `workflow` environment: numbered steps, each with inputs, an output and a check, and a reward for each.
 
+mod decision;
 mod generator;
 mod map;
 
@@ -205,13 +206,16 @@ fn check(stage: &Stage, reply: &str) -> Verdict {
             .remove(0);
     }
     let Some(answer) = phrase::stated(reply) else { return Verdict::binary(false, "it gives several answers") };
-    // The prompt asks for the result last, and a model may well put the output's name before it.
-    let last = answer.trim().lines().last().unwrap_or_default();
-    let named = last
-        .split_once([':', '='])
-        .filter(|(name, _)| phrase::same(name, &stage.output))
-        .map_or(last, |(_, rest)| rest);
-    Verdict::binary(phrase::same(named, &expected), format!("answered {}", quote(named.trim())))
+    if !stage.choices.is_empty() {
+        return match decision::decided(answer, &stage.choices) {
+            Some(choice) => Verdict::binary(phrase::same(choice, &expected), format!("answered {}", quote(choice))),
+            None => Verdict::binary(false, "it decides on no one choice"),
+        };
+    }
+    // The prompt asks for the result last. The step's inputs may list candidates, so their words frame no answer.
+    let last = answer.trim().lines().last().unwrap_or_default().trim();
+    let passed = phrase::gives(last, &expected, &stage.instruction, &format!("step {}", stage.output));
+    Verdict::binary(passed, format!("answered {}", quote(last)))
 }
 
 struct Progress {

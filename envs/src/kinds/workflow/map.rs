@@ -61,6 +61,7 @@ pub(super) struct Stage {
     /// How records name it.
     pub label: String,
     pub output: String,
+    pub instruction: String,
     pub prompt: String,
     /// A number or text.
     pub expected: Value,
@@ -146,6 +147,7 @@ impl StepMap {
             Ok(Stage {
                 label,
                 output: step.output.clone(),
+                instruction: step.instruction.clone(),
                 prompt: step.prompt(&inputs),
                 expected,
                 choices: step.choices.clone(),
