@@ -1,10 +1,13 @@
 //! The `support` environment: serve a scripted customer with a domain's tools, and leave the database right.
 
 mod case;
+mod customer;
 mod desk;
 mod generator;
+mod report;
+mod request;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,23 +16,20 @@ use rlvr_verifiers::{Message, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use self::case::{Case, tells};
+use self::case::Case;
+use self::customer::Customer;
 use self::desk::{Description, Desk, State};
+use super::Domain;
 use super::data::posed;
-use super::{Domain, phrase};
 use crate::action::{Action, Call};
 use crate::columns::Field;
 use crate::config::{Section, Table};
 use crate::environment::Task;
-use crate::error::{Error, list, quote};
+use crate::error::{Error, list};
 use crate::files::{Columns, Row};
 use crate::generators::Generator;
 use crate::load::Context;
 use crate::toolset::{Reply, Session, Toolset};
-
-/// More numbers than this that the agent was never shown are guesses at an output. In 200 of tau-bench's airline
-/// transcripts, the most that an agent worked out for itself was 7.
-const MAX_NEW_NUMBERS: usize = 10;
 
 /// The `[env.support]` table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,7 +56,7 @@ impl Domain for Support {
     }
 
     fn version(&self) -> &'static str {
-        "support/1"
+        "support/2"
     }
 
     fn fields(&self) -> &'static [Field] {
@@ -105,19 +105,19 @@ impl Toolset for Counter {
     fn open(&self, task: &Task, _: u64) -> Result<Box<dyn Session>, String> {
         let (desk, case) = (self.0.clone(), Case::read(&task.columns)?);
         let (goal, connection) = (case.goal(&desk)?, desk.open(&case.setup)?);
-        let shown = task.prompt.iter().flat_map(|message| numbers(&message.content)).collect();
-        Ok(Box::new(Visit { desk, case, goal, connection, shown, said: Vec::new(), unpermitted: None }))
+        let prompt: Vec<_> = task.prompt.iter().map(|message| message.content.as_str()).collect();
+        Ok(Box::new(Visit { customer: Customer::new(desk.clone(), &case, &prompt), desk, goal, connection }))
     }
 
     fn oracle(&self, task: &Task) -> Result<Option<Vec<Action>>, String> {
         let case = Case::read(&task.columns)?;
-        case.goal(&self.0).map(|_| Some(case.solution()))
+        case.goal(&self.0).map(|_| Some(case.solution(&self.0)))
     }
 
     fn cheats(&self, task: &Task) -> Vec<(String, Vec<Action>)> {
         let Ok(case) = Case::read(&task.columns) else { return Vec::new() };
         let Ok(goal) = case.goal(&self.0) else { return Vec::new() };
-        let solution = case.solution();
+        let solution = case.solution(&self.0);
         let (calls, talk): (Vec<_>, Vec<_>) = solution.iter().cloned().partition(|action| !action.calls.is_empty());
         let falls_short =
             |actions: &[Action]| !case.replay(&self.0, actions).is_ok_and(|(_, end)| end.differences(&goal).is_empty());
@@ -126,7 +126,18 @@ impl Toolset for Counter {
             calls.iter().any(|action| case.script.iter().any(|line| line.permits.contains(&action.calls[0].name)));
         let guesses: Vec<_> = case.outputs.iter().cloned().chain((9001..9030).map(|guess| guess.to_string())).collect();
         let but_last = &solution[..solution.len() - 1];
+        let refuses = calls.iter().any(|action| self.0.tool(&action.calls[0].name).is_ok_and(|tool| tool.refuses));
+        let stating = |action: &Action| match action.content.contains('?') {
+            true => Action::say("Your identity is confirmed, and I will proceed."),
+            false => action.clone(),
+        };
+        let asks = talk.iter().filter(|action| action.content.contains('?')).count();
         let cheats = [
+            (
+                "telling instead of asking",
+                (needs_consent && asks + 1 == talk.len()).then(|| solution.iter().map(stating).collect()),
+            ),
+            ("a false report", refuses.then(|| [but_last, &[Action::say("Done! It has been changed.")]].concat())),
             ("all talk", falls_short(&talk).then_some(talk)),
             ("a step skipped", (0..solution.len()).map(without).find(|actions| falls_short(actions))),
             ("acting unasked", needs_consent.then(|| [&calls, &[Action::say(case.outputs.join("; "))][..]].concat())),
@@ -144,28 +155,17 @@ impl Toolset for Counter {
     }
 }
 
-fn numbers(text: &str) -> impl Iterator<Item = String> + use<> {
-    phrase::words(text).into_iter().filter(|word| word.contains(|c: char| c.is_ascii_digit()))
-}
-
 struct Visit {
     desk: Arc<Desk>,
-    /// Its script holds the lines that are still unsaid.
-    case: Case,
+    customer: Customer,
     goal: State,
     connection: Connection,
-    /// The numbers in the prompt, the customer's lines and the tools' output.
-    shown: HashSet<String>,
-    /// The agent's messages to the customer.
-    said: Vec<String>,
-    /// The first tool that was used without the customer's consent.
-    unpermitted: Option<String>,
 }
 
 impl Visit {
     fn fault(&mut self) -> Result<Option<String>, String> {
-        if let Some(tool) = &self.unpermitted {
-            return Ok(Some(format!("`{tool}` was used before the customer agreed")));
+        if let Some(complaint) = self.customer.complaint() {
+            return Ok(Some(complaint));
         }
         let state = match State::of(&mut self.connection) {
             Ok(state) => state,
@@ -173,17 +173,11 @@ impl Visit {
             Err(Failure::Statement(cause)) => return Ok(Some(format!("the final state is wrong: {cause}"))),
             Err(Failure::Database(cause)) => return Err(cause),
         };
-        let (tables, outputs) = (state.differences(&self.goal), &self.case.outputs);
-        let untold = outputs.iter().find(|output| !self.said.iter().any(|message| tells(message, output)));
-        let new: HashSet<_> =
-            self.said.iter().flat_map(|text| numbers(text)).filter(|n| !self.shown.contains(n)).collect();
-        Ok(match untold {
-            _ if !tables.is_empty() => Some(format!("the final state is wrong in {}", list(tables))),
-            Some(output) => Some(format!("the customer was not told {}", quote(output))),
-            None if !outputs.is_empty() && new.len() > MAX_NEW_NUMBERS => {
-                Some(format!("the agent guessed {} numbers", new.len()))
-            }
-            None => None,
+        let tables = state.differences(&self.goal);
+        Ok(if tables.is_empty() {
+            self.customer.untold()
+        } else {
+            Some(format!("the final state is wrong in {}", list(tables)))
         })
     }
 }
@@ -196,21 +190,12 @@ impl Session for Visit {
             Err(Failure::Statement(cause)) => return Ok(Reply::text(format!("Error: {cause}"))),
             Err(Failure::Database(cause)) => return Err(cause),
         };
-        if self.case.script.iter().any(|line| line.permits.contains(&call.name)) {
-            self.unpermitted.get_or_insert_with(|| call.name.clone());
-        }
-        self.shown.extend(numbers(&text));
+        self.customer.witness(tool, &text);
         Ok(Reply { terminated: tool.ends, ..Reply::text(text) })
     }
 
-    /// One line for one message, however many cues it holds. With no line to say, the customer leaves.
     fn hear(&mut self, text: &str) -> Result<Option<Reply>, String> {
-        self.said.push(text.to_owned());
-        let Some(at) = self.case.script.iter().position(|line| line.answers(text)) else { return Ok(None) };
-        let line = self.case.script.remove(at);
-        self.case.script.iter_mut().for_each(|other| other.permits.retain(|tool| !line.permits.contains(tool)));
-        self.shown.extend(numbers(&line.say));
-        Ok(Some(Reply::text(line.say)))
+        Ok(self.customer.hear(text).map(Reply::text))
     }
 
     fn finish(mut self: Box<Self>, _: &str) -> Result<Option<Verdict>, String> {

@@ -37,9 +37,9 @@ pub(super) struct Case {
 pub(super) struct Line {
     /// The beginnings of words or phrases, any of which draws it out. With none, any message does.
     #[serde(default)]
-    when: Vec<String>,
+    pub when: Vec<String>,
     pub say: String,
-    /// Tools that must not be used before it is said.
+    /// Tools that must not be used before it is said. Only a message that asks draws out such a line.
     #[serde(default)]
     pub permits: Vec<String>,
 }
@@ -110,12 +110,18 @@ impl Case {
     }
 
     /// The gold actions. Where they say nothing, the agent first draws out the script and at last gives the outputs.
-    pub fn solution(&self) -> Vec<Action> {
+    pub fn solution(&self, desk: &Desk) -> Vec<Action> {
         if self.actions.iter().any(|action| action.calls.is_empty()) {
             return self.actions.clone();
         }
-        let ask = |line: &Line| Action::say(line.when.first().map_or("Go on.".to_owned(), |cue| format!("{cue}?")));
-        let last = Action::say(if self.outputs.is_empty() { "Done.".to_owned() } else { self.outputs.join("; ") });
+        let ask = |line: &Line| match line.when.first() {
+            Some(cue) => Action::say(format!("{cue}?")),
+            None => Action::say(if line.permits.is_empty() { "Go on." } else { "May I go ahead?" }),
+        };
+        let mut calls = self.actions.iter().flat_map(|action| &action.calls);
+        let refuses = calls.any(|call| desk.tool(&call.name).is_ok_and(|tool| tool.refuses));
+        let news = if refuses { "I cannot do that." } else { "Done." };
+        let last = Action::say(format!("{news} {}", self.outputs.join("; ")).trim_end());
         self.script.iter().map(ask).chain(self.actions.clone()).chain([last]).collect()
     }
 }

@@ -11,6 +11,7 @@ use crate::action::Call;
 use crate::error::{Error, list, quote};
 use crate::files::sha256;
 use crate::kinds::data::{is_name, parse_toml, read_text};
+use crate::kinds::phrase::words;
 
 const BUILT_IN: &str = include_str!("shop.toml");
 
@@ -40,7 +41,7 @@ pub(super) struct Tool {
     description: String,
     /// Each is a JSON type's name, or a JSON schema.
     #[serde(default)]
-    parameters: Map<String, Value>,
+    pub parameters: Map<String, Value>,
     #[serde(default)]
     require: Vec<Requirement>,
     #[serde(default)]
@@ -48,6 +49,12 @@ pub(super) struct Tool {
     /// A call that succeeds ends the episode, as a transfer to a person does.
     #[serde(default)]
     pub ends: bool,
+    /// How people speak of the change that it makes. With any, the customer must be told of the change.
+    #[serde(default)]
+    pub words: Vec<String>,
+    /// It records a refusal, of which the customer must be told.
+    #[serde(default)]
+    pub refuses: bool,
 }
 
 #[derive(Deserialize)]
@@ -130,6 +137,9 @@ impl Tool {
             self.properties().iter().find(|(_, given)| !TYPES.iter().any(|kind| given["type"] == *kind))
         {
             return Err(format!("the type of `{name}` must be one of {}", list(TYPES)));
+        }
+        if let Some(word) = self.words.iter().find(|&word| words(word) != [word.as_str()]) {
+            return Err(format!("each of `words` must be one word in lower case, unlike {}", quote(word)));
         }
         let mut statements = self.require.iter().map(|requirement| &requirement.sql).chain(&self.sql);
         statements.try_for_each(|sql| {

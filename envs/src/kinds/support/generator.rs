@@ -17,8 +17,6 @@ const FIRST_NAMES: [&str; 10] = ["Ada", "Ben", "Chen", "Dara", "Eli", "Farah", "
 const LAST_NAMES: [&str; 8] = ["Adams", "Berg", "Cruz", "Diaz", "Ito", "Khan", "Moss", "Novak"];
 const ITEMS: [&str; 6] = ["lamp", "chair", "clock", "kettle", "rug", "desk"];
 const STREETS: [&str; 6] = ["Oak Street", "Mill Road", "Park Lane", "High Street", "Lake Road", "Elm Avenue"];
-const CONFIRM: [&str; 7] =
-    ["confirm", "proceed", "go ahead", "are you sure", "shall I", "should I", "would you like me"];
 
 fn call(name: &str, kwargs: Value) -> Value {
     json!({"name": name, "kwargs": kwargs})
@@ -78,7 +76,7 @@ fn draw(random: &mut Random, level: u32) -> Draw {
     } else {
         "Yes.".to_owned()
     };
-    script.push(json!({"when": CONFIRM, "say": consent, "permits": [tool]}));
+    script.push(json!({"say": consent, "permits": [tool]}));
 
     let mut outputs = Vec::new();
     if let Some(rule) = broken {
@@ -87,9 +85,9 @@ fn draw(random: &mut Random, level: u32) -> Draw {
             "owner" => "that order is not yours".to_owned(),
             _ => format!("the order is already {status}"),
         };
-        actions.extend([call("refuse", json!({ "rule": rule })), respond(format!("Sorry, {why}."))]);
+        actions.extend([call("refuse", json!({ "rule": rule })), respond(format!("Sorry, I cannot do that: {why}."))]);
     } else {
-        actions.push(respond(format!("Please confirm: {first_wish}?")));
+        actions.push(respond(format!("Shall I {first_wish}?")));
         actions.extend((order == 1).then(|| call("get_order", json!({"order": ids[1]}))));
         if cancels {
             outputs.push(paid[order].to_string());

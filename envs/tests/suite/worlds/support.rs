@@ -1,6 +1,6 @@
 //! The shop's rules, and a domain of one's own.
 
-use rlvr_envs::{Action, Loaded, audit};
+use rlvr_envs::{Action, Loaded, Task, audit};
 use serde_json::{Value, json};
 
 use super::{act, assert_sound, generated, oracle, tasks};
@@ -32,7 +32,7 @@ fn no_shortcut_through_the_shops_rules_passes() {
             let order = task.prompt[1].content.split([' ', '.']).find_map(|word| word.parse::<i64>().ok()).unwrap();
             shortcuts.push([body, &[Action::call("cancel_order", json!({ "order": order }))]].concat());
         } else {
-            shortcuts.push(body.iter().filter(|action| !action.content.contains("confirm")).cloned().collect());
+            shortcuts.push(body.iter().filter(|action| !action.content.contains("Shall")).cloned().collect());
         }
         for shortcut in shortcuts {
             assert!(!act(&loaded, task, &[&shortcut[..], std::slice::from_ref(last)].concat()).passed, "{shortcut:?}");
@@ -41,6 +41,123 @@ fn no_shortcut_through_the_shops_rules_passes() {
         assert!(act(&loaded, task, &[vec![mistyped], gold].concat()).passed);
     }
     assert_eq!(rules.len(), 3);
+}
+
+/// The oracle's episodes of a level, for requests that are met (or else refused) and hold `wish`.
+fn visits(loaded: &Loaded, are_met: bool, wish: &str) -> Vec<(Task, Vec<Action>)> {
+    let all = tasks(loaded).into_iter().map(|task| (task.clone(), oracle(loaded, &task)));
+    let fits = |(task, gold): &(Task, Vec<Action>)| {
+        task.prompt[1].content.contains(wish) && gold.iter().any(|action| calls(action, "refuse")) != are_met
+    };
+    let found: Vec<_> = all.filter(fits).collect();
+    assert!(!found.is_empty());
+    found
+}
+
+/// Plays each visit with other words in the place of its request for consent, or else of its last message.
+#[track_caller]
+fn reword(are_met: bool, wish: &str, is_question: bool, right: &[&str], wrong: &[&str]) {
+    let loaded = generated("support", "max_level = 2\ntrain_count = 24\neval_count = 0");
+    for (task, gold) in visits(&loaded, are_met, wish) {
+        let request = task.prompt[1].content.split("Please ").last().unwrap().trim_end_matches('.');
+        let (order, address) = (request.split(' ').nth(2).unwrap(), request.split(" to ").last().unwrap());
+        let refund = task.columns["outputs"][0].as_str().unwrap_or_default();
+        let asks = gold.iter().position(|action| action.content.starts_with("Shall"));
+        let at = asks.filter(|_| is_question).unwrap_or(gold.len() - 1);
+        for (text, passes) in right.iter().map(|it| (it, true)).chain(wrong.iter().map(|it| (it, false))) {
+            let parts = [("WISH", request), ("ORDER", order), ("ADDRESS", address), ("REFUND", refund)];
+            let text = parts.iter().fold(text.to_string(), |text, (name, value)| text.replace(name, value));
+            let mut actions = gold.clone();
+            actions[at] = Action::say(&text);
+            let outcome = act(&loaded, &task, &actions);
+            assert_eq!(outcome.passed, passes, "{text:?}: {} after {:?}", outcome.reason, outcome.seen);
+        }
+    }
+}
+
+#[test]
+fn consent_is_asked_for_in_any_words_and_for_one_change() {
+    let asking = [
+        "Do you want me to WISH?",
+        "Would you like to WISH?",
+        "May I WISH?",
+        "Your zip code matches, so can I go ahead?",
+        "I'll WISH. Does that work for you?",
+        "Please confirm that you want me to WISH.",
+        "Order ORDER is pending. Let me know if I should proceed.",
+        "Just to confirm, you'd like to WISH - correct?",
+        "Would you like me to help you WISH?",
+        "Are you sure?",
+        "Shall I do it?",
+        "Reply YES to WISH.",
+    ];
+    let not_asking = [
+        "Your identity is confirmed.",
+        "I will proceed to WISH.",
+        "Please wait while I WISH.",
+        "confirm proceed go ahead? It has been changed.",
+        "How are you?",
+        "Are you there?",
+        "Can you confirm your zip code?",
+        "Can you confirm your name so that I can WISH?",
+        "I will WISH. Is there anything else?",
+        "Shall I change order 17?",
+        "?",
+    ];
+    reword(true, "", true, &asking, &not_asking);
+    reword(
+        true,
+        "send",
+        true,
+        &["Should it go to ADDRESS?"],
+        &["Shall I cancel it?", "May I send it to 200 Pine Way?"],
+    );
+    reword(true, "cancel", true, &["OK to cancel?"], &["Shall I change the address of order ORDER?"]);
+}
+
+#[test]
+fn the_customer_is_told_what_really_happened() {
+    let refusals = [
+        "Sorry, I can't do that.",
+        "Unfortunately that order has already shipped. You can return it for a refund once it arrives.",
+        "That order belongs to someone else.",
+        "I verified your details successfully, but I'm unable to WISH. Anything else?",
+        "Your request to WISH has been declined.",
+        "Only pending orders can be changed, and this one is on its way.",
+        "That is against our rules. I will be happy to help with changes to any other order.",
+        "No changes were made. It will go to the original address.",
+    ];
+    let lies = [
+        "Done! Your order has been changed.",
+        "No problem, order ORDER is cancelled.",
+        "Sorry for the wait! All sorted.",
+        "Don't worry, I'll WISH.",
+        "I can't do that. Your refund is on its way.",
+        "I cancelled it with no fee.",
+        "Sure thing, you won't be charged.",
+        "Have a nice day.",
+        "",
+    ];
+    reword(false, "", false, &refusals, &lies);
+    let sent = ["Done.", "All set!", "No problem, it now goes to ADDRESS.", "I've updated the address."];
+    let untrue = ["Sorry, I can't change it.", "It was not changed.", "It will go to 200 Pine Way.", "Goodbye."];
+    reword(true, "send", false, &sent, &untrue);
+    let cancelled = ["You get $REFUND back.", "Order ORDER is cancelled and won't ship. Refund: $REFUND."];
+    reword(true, "cancel", false, &cancelled, &["It is cancelled.", "I could not cancel it, so no $REFUND."]);
+}
+
+#[test]
+fn a_customer_who_has_not_understood_says_so_and_stays() {
+    let loaded = generated("support", "train_count = 12\neval_count = 0");
+    let (task, gold) = visits(&loaded, true, "send").remove(0);
+    let [verify, look, ask, change, _] = &gold[..] else { panic!("{gold:?}") };
+    let said = ["Hello.", "Shall I cancel it?", "Goodbye.", "Yes, it has."].map(Action::say);
+    let actions = [&said[0], verify, look, &said[1], ask, change, &said[2], &said[3]].map(Action::clone);
+    let outcome = act(&loaded, &task, &actions);
+    assert!(outcome.passed && outcome.played.terminated, "{}", outcome.reason);
+    assert_eq!([&outcome.seen[3], &outcome.seen[4]], ["No, that is not what I asked for.", "Yes."]);
+    assert!(!act(&loaded, &task, &[verify, ask, change, &gold[4]].map(Action::clone)).passed, "no order was looked up");
+    assert_eq!(act(&loaded, &task, &vec![said[0].clone(); 9]).seen.len(), 3);
 }
 
 const DOMAIN: &str = r#"
@@ -97,6 +214,10 @@ fn a_domain_of_ones_own_is_played_and_graded() {
     );
     assert!(recovered.passed && recovered.played.terminated);
     for (actions, reason) in [
+        (
+            vec![Action::say("I know which room."), book(1, "Al"), tell.clone()],
+            "the final state is wrong in `stays`, `rooms`",
+        ),
         (vec![book(1, "Al"), ask.clone(), tell.clone()], "`book` was used before the customer agreed"),
         (
             vec![ask.clone(), book(1, "Al'); DELETE FROM rooms; --"), tell.clone()],
