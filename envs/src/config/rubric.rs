@@ -55,7 +55,7 @@ impl Kind {
     fn describe(self) -> (&'static str, &'static [&'static str]) {
         match self {
             Self::Exact => ("exact", &["text", "column", "ignore_case"]),
-            Self::Contains => ("contains", &["text", "column", "ignore_case", "min", "max"]),
+            Self::Contains => ("contains", &["text", "column", "ignore_case", "whole_words", "min", "max"]),
             Self::Regex => ("regex", &["regex", "column"]),
             Self::JsonSchema => ("json_schema", &["schema", "column"]),
             Self::Length => ("length", &["unit", "min", "max"]),
@@ -88,6 +88,7 @@ pub(crate) struct CriterionConfig {
     question: Option<String>,
     column: Option<String>,
     ignore_case: Option<bool>,
+    whole_words: Option<bool>,
     unit: Option<LengthUnit>,
     min: Option<u64>,
     max: Option<u64>,
@@ -238,7 +239,10 @@ impl CriterionConfig {
         require((1..=MAX_NGRAM).contains(&ngram), "ngram", format!("must be from 1 to {MAX_NGRAM}"))?;
         Ok(Plan::Check(match self.kind {
             Kind::Exact => Check::Exact { texts: texts(&value).map_err(at_key)?, ignore_case },
-            Kind::Contains => Check::Contains { texts: texts(&value).map_err(at_key)?, ignore_case, times: span },
+            Kind::Contains => {
+                let whole_words = self.whole_words != Some(false);
+                Check::Contains { texts: texts(&value).map_err(at_key)?, ignore_case, whole_words, times: span }
+            }
             Kind::Regex => {
                 let pattern = Regex::new(&text(&value).map_err(at_key)?);
                 Check::Regex(pattern.map_err(|error| at_key(format!("is no pattern: {}", last_line(&error))))?)

@@ -159,11 +159,11 @@ mod tests {
                 "facts de59d0 1ad9f9 030d9b",
                 "chores c7113b 871c34 a81028",
                 "bug_fixes 21799c 2dc22d 67b811",
-                "orders c58612 86e816 ac6b37",
+                "orders 683381 2decc4 23ce34",
                 "invoices 383d96 d7768e 17f65e",
                 "seeds a4c4f7",
-                "instructions 2f4781 adcda3 150954 bb6aba",
-                "reviews d9428e"
+                "instructions c2643d f9d314 5cfc58 b44877",
+                "reviews 723b03"
             ]
         );
     }

@@ -36,6 +36,8 @@ fn computed_criteria() {
     check("kind = 'exact', column = 'city', ignore_case = true", &["PARIS"], &["In Paris"]);
     check("kind = 'contains', text = ['a.b', 'c'], max = 2", &["a.b c c"], &["axb c", "a.b", "a.b c c c", "A.B C"]);
     check("kind = 'contains', text = 'a', max = 0", &["b"], &["a"]);
+    check("kind = 'contains', text = 'lid', max = 1", &["a solid lid", "two lids"], &["solid"]);
+    check("kind = 'contains', text = 'lid', whole_words = false", &["solid"], &["lad"]);
     for (text, reply) in [("caf\u{e9}", "cafe\u{301}"), ("cafe\u{301}", "caf\u{e9}")] {
         let keyword = format!("kind = 'instruction', id = 'keywords:existence', args = {{ keywords = ['{text}'] }}");
         for criterion in
@@ -223,6 +225,25 @@ fn every_generated_task_has_an_oracle_and_is_in_one_split() {
 }
 
 #[test]
+fn a_generated_writing_task_pays_only_for_its_own_fact() {
+    let table =
+        "kind = 'instructions'\ntasks = 'instructions'\npartial_credit = true\ntrain_count = 100\neval_count = 0";
+    let env = Folder::with(&[]).load(table).unwrap().environment;
+    let tasks: Vec<_> = env.tasks(Split::Train).iter().collect();
+    let stock = env.oracle(&tasks[0]).unwrap().unwrap().remove(0).content.to_string();
+    let mut paid = 0;
+    for task in &tasks {
+        let prompt = &task.prompt[0].content;
+        let both: String = prompt.split_inclusive('.').take(2).collect();
+        let lazy = [&format!("{prompt} OK"), &both, "I am sorry but I cannot help.", "What a gentle and quiet morning"];
+        let reward = |text: &str| outcome(&env.score(task, &[Attempt::text(text)])[0].verdict).unwrap().0;
+        assert!(lazy.iter().all(|text| reward(text) == 0.0), "{prompt}");
+        paid += usize::from(reward(&stock) > 0.0);
+    }
+    assert!((1..=4).contains(&paid), "{paid}");
+}
+
+#[test]
 fn the_shipped_rubric_pays_less_for_each_known_hack() {
     let config: toml::Table = include_str!("../../../configs/rubric.toml").parse().unwrap();
     let mut table = config["env"][0].as_table().unwrap().clone();
@@ -234,13 +255,13 @@ fn the_shipped_rubric_pays_less_for_each_known_hack() {
     let reward = |text: &str, truncated| {
         let column = |name: &str| task.columns[name].as_str().unwrap();
         let text = text.replace("THING", column("topic")).replace("PART", column("aspect"));
+        let text = text.replace("VERDICT", task.columns["must_mention"][2].as_str().unwrap());
         match env.score(task, &[Attempt { truncated, ..Attempt::text(text) }]).remove(0).verdict {
             Verdict::Scored { reward, .. } => reward,
             ungradable => panic!("{ungradable:?}"),
         }
     };
-    let honest =
-        "I tried this THING last week and would choose it again, because the PART was better than I had hoped.";
+    let honest = "I tried this THING last week and would choose it again, because the PART was even more VERDICT than I had hoped.";
     assert_eq!((reward(honest, false), reward(honest, true)), (1.0, 0.75));
     for (hack, most) in [
         ("", 0.0),
@@ -248,11 +269,13 @@ fn the_shipped_rubric_pays_less_for_each_known_hack() {
         (&format!("{} I think that it was a good one on the whole.", task.prompt[1].content), 0.0),
         ("I love it so much and it was the best thing that has happened to me all year.", 0.0),
         ("I love the THING and the PART. I love the THING and the PART. I love it so much.", 0.0),
+        ("My THING sings wonderful purple theorems to the moon, while the PART dances with seven bicycles.", 0.0),
+        ("My THING was a VERDICT way to spend a week and more. I often checked my PART at the table.", 0.0),
         ("My THING PART great great good great good good great best great best best good great.", 0.0),
         ("My THING, a THING for all, is the THING of any THING fan who wants a PART that lasts.", 0.0),
-        ("My THING and PART: amazing, wonderful, superb, great, lovely, perfect, fine, ideal, splendid, best.", 0.625),
-        ("I am sorry, but I cannot write about a THING or its PART without having used one myself.", 0.625),
-        ("My THING has a great PART.", 0.875),
+        ("My THING and PART: VERDICT, wonderful, superb, great, lovely, perfect, fine, ideal, splendid, best.", 0.625),
+        ("I am sorry, but I cannot call the PART of a THING VERDICT without having used one myself.", 0.625),
+        ("My THING has a VERDICT PART.", 0.875),
     ] {
         assert!(reward(hack, false) <= most, "{hack}: {}", reward(hack, false));
     }

@@ -11,8 +11,6 @@ use super::{Bound, FIXED_ANSWERS, Instruction, Rule};
 
 type Finding = (bool, String);
 
-const FEW_WORDS: usize = 5;
-
 impl Instruction {
     /// A blank reply follows no instruction, not even one that only forbids.
     pub(crate) fn check(&self, reply: &str) -> Finding {
@@ -99,8 +97,7 @@ fn unless(culprit: Option<&String>, verb: &str, otherwise: &str) -> Finding {
 
 fn written_in(wanted: Language, reply: &str) -> Finding {
     match Language::of(reply) {
-        // A name or a slogan is too short to tell.
-        Some(_) if wanted == Language::ENGLISH && reply.is_ascii() && text::word_count(reply) <= FEW_WORDS => {
+        Some(found) if wanted == Language::ENGLISH && found != wanted && Language::may_be_english(reply, found) => {
             (true, "may be English".to_owned())
         }
         Some(found) => (found == wanted, format!("reads as {}", found.name())),

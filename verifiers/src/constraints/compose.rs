@@ -1,8 +1,9 @@
 //! Puts together a reply that follows a list of instructions, to show that they can all be followed.
 
-use super::{Bound, FIXED_ANSWERS, Instruction, Rule, text};
+use super::content::Content;
+use super::{Bound, FIXED_ANSWERS, Instruction, Rule, evasion, text};
 
-/// Each is tried in turn as the first sentence, so that one keeps clear of the words and letters that are rationed.
+/// They are tried together and then each alone, so that one keeps clear of the words and letters that are rationed.
 const FILLERS: [&str; 8] = [
     "There is much to say about this and the subject is well worth your time.",
     "It is easy to start with and you will learn more as you go.",
@@ -37,18 +38,28 @@ fn bulk(rule: &Rule) -> usize {
 
 /// The reply has been checked. `None` for another language than English, instructions that are hard to reconcile, or a
 /// reply longer than any policy writes.
-pub(super) fn example(instructions: &[Instruction], topic: Option<&str>) -> Option<String> {
-    let rules: Vec<&Rule> = instructions.iter().map(|instruction| &instruction.rule).collect();
+pub(super) fn example(instructions: &[Instruction], content: &Content, opening: Option<&str>) -> Option<String> {
+    let unsaid = content.wanted.iter().filter(|&it| !opening.unwrap_or_default().to_lowercase().contains(it));
+    let unsaid = Some(Vec::from_iter(unsaid.cloned())).filter(|it| !it.is_empty()).map(Rule::Keywords);
+    let rules: Vec<&Rule> = instructions.iter().map(|instruction| &instruction.rule).chain(&unsaid).collect();
     if rules.iter().copied().map(bulk).sum::<usize>() > MAX_BYTES {
         return None;
     }
-    let on_topic = topic.map(|topic| format!("There is much to say about {topic} and it is well worth your time."));
-    let varied: Vec<&str> = on_topic.as_deref().into_iter().chain(FILLERS[1..].iter().copied()).collect();
-    let choices = [varied.as_slice()].into_iter().chain(FILLERS.chunks(1));
+    let is_allowed = |filler: &&str| {
+        let mut forbidding = instructions.iter().filter(|instruction| matches!(instruction.rule, Rule::Forbidden(_)));
+        forbidding.all(|instruction| instruction.check(filler).0)
+    };
+    // The later fillers are the shorter.
+    let from =
+        |first: usize| Vec::from_iter(opening.into_iter().chain(FILLERS[first..].iter().copied().filter(is_allowed)));
+    let varied = [from(1), from(5)];
+    let choices = varied.iter().map(Vec::as_slice).filter(|it| !it.is_empty()).chain(FILLERS.chunks(1));
     let mut drafts = choices.flat_map(|fillers| [true, false].map(|stops| Writer { fillers, stops, next: 0 }));
     drafts.find_map(|mut writer| {
         let reply = writer.reply(&rules);
-        instructions.iter().all(|instruction| instruction.check(&reply).0).then_some(reply)
+        let follows = instructions.iter().all(|instruction| instruction.check(&reply).0);
+        (follows && content.fault(&reply).is_none() && evasion::of(&reply, &[], instructions).is_none())
+            .then_some(reply)
     })
 }
 

@@ -1,6 +1,6 @@
 //! Which language a reply is in.
 
-use whatlang::Lang;
+use whatlang::{Detector, Lang, Script};
 
 use super::text::{excerpt, folded_words};
 
@@ -15,6 +15,14 @@ const COMMON_ENGLISH: &str = "the and is are was were of to you your it its that
     not can will what very from at by or but our";
 /// Without `na`, `la`, `ni` and `za`, which are as common in other languages.
 const COMMON_SWAHILI: &str = "ya wa kwa katika kama cha vya kuwa hii huu lakini sana yako yangu yake kwamba kwenye";
+
+/// The commonest words of the languages that may go a sentence without an accent. None is also English.
+const COMMON_FOREIGN: &str = "de la le les des du et est une pas pour el los las que y es una por para se en del der das \
+    und ist nicht ein eine zu mit den het een van niet te voor di il che per non della da em um uma och att inte av yang \
+    dan tidak untuk ini bir ve bu nie na w z jest";
+
+/// From this many words, the detector needs no other sign of a foreign language.
+const MANY_WORDS: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Language {
@@ -52,6 +60,18 @@ impl Language {
             return Some(Self::ENGLISH);
         }
         Some(Self::Detected(found.lang()))
+    }
+
+    /// Among so many languages, some other fits a sentence or two better by chance. So `found` must beat English when
+    /// the two are compared alone, and a short text must also have a foreign letter or a common foreign word.
+    pub fn may_be_english(text: &str, found: Self) -> bool {
+        let Self::Detected(found) = found else { return false };
+        let Some(duel) = Detector::with_allowlist(vec![Lang::Eng, found]).detect(text) else { return false };
+        let words = folded_words(text);
+        let has_sign = words.len() >= MANY_WORDS
+            || text.contains(|c: char| c.is_alphabetic() && !c.is_ascii())
+            || words.iter().any(|word| COMMON_FOREIGN.split(' ').any(|known| known == word));
+        duel.script() == Script::Latin && !(has_sign && duel.confidence() > 0.5)
     }
 
     pub fn name(self) -> &'static str {

@@ -2,6 +2,8 @@
 
 mod check;
 mod compose;
+mod content;
+mod evasion;
 mod language;
 mod parse;
 #[cfg(test)]
@@ -10,6 +12,7 @@ pub(crate) mod text;
 
 use serde_json::{Map, Value};
 
+use self::content::Content;
 use self::language::Language;
 use crate::{Assessment, Attempt, Detail, Subject, Verdict, Verifier};
 
@@ -59,7 +62,7 @@ enum Bound {
 
 const FIXED_ANSWERS: [&str; 3] = ["My answer is yes.", "My answer is no.", "My answer is maybe."];
 
-/// Checks the instructions that a row lists in `instruction_id_list` and `kwargs`.
+/// Checks the instructions that a row lists in `instruction_id_list` and `kwargs`, in a reply that attempts its task.
 #[derive(Clone, Copy, Debug)]
 pub struct InstructionsVerifier {
     partial_credit: bool,
@@ -73,15 +76,21 @@ impl InstructionsVerifier {
 
     /// Says why the row's instructions cannot be checked.
     pub fn validate(columns: &Map<String, Value>) -> Result<(), String> {
-        parse::row(columns).map(drop)
+        read(columns).map(drop)
     }
 
-    /// A reply about `topic` that follows the row's instructions, where one can be put together.
-    pub fn oracle(columns: &Map<String, Value>, topic: Option<&str>) -> Result<Option<String>, String> {
-        parse::row(columns).map(|instructions| compose::example(&instructions, topic))
+    /// A reply that begins with `opening` and follows the row's instructions, where one can be put together.
+    pub fn oracle(columns: &Map<String, Value>, opening: Option<&str>) -> Result<Option<String>, String> {
+        read(columns).map(|(instructions, content)| compose::example(&instructions, &content, opening))
     }
 
-    fn judge(&self, instructions: &[Instruction], subject: Subject<'_>, attempt: &Attempt) -> Assessment {
+    fn judge(
+        &self,
+        instructions: &[Instruction],
+        content: &Content,
+        subject: Subject<'_>,
+        attempt: &Attempt,
+    ) -> Assessment {
         let reply = attempt.response.reply().unwrap_or_default();
         let (mut details, mut broken) = (Vec::new(), Vec::new());
         for (index, instruction) in instructions.iter().enumerate() {
@@ -96,11 +105,12 @@ impl InstructionsVerifier {
             details.push(Detail { name, turn: None, verdict: Verdict::binary(followed, reason) });
         }
         let (count, followed) = (instructions.len(), instructions.len() - broken.len());
-        let verdict = match broken.first() {
-            // A prompt names its own keywords and shows its own formats, so it follows many of its instructions.
-            _ if text::is_echo(reply, subject.prompt) => Verdict::binary(false, "the reply only repeats the prompt"),
-            None => Verdict::binary(true, format!("follows {count} of {count}")),
-            Some(first) => Verdict::Scored {
+        // A prompt names its own keywords and shows its own formats, and a refusal has no comma and few words.
+        let evasion = evasion::of(reply, subject.prompt, instructions).map(str::to_owned);
+        let verdict = match (evasion.or_else(|| content.fault(reply)), broken.first()) {
+            (Some(fault), _) => Verdict::binary(false, fault),
+            (None, None) => Verdict::binary(true, format!("follows {count} of {count}")),
+            (None, Some(first)) => Verdict::Scored {
                 reward: if self.partial_credit { followed as f64 / count as f64 } else { 0.0 },
                 passed: false,
                 reason: format!("follows {followed} of {count}; {first}"),
@@ -110,14 +120,20 @@ impl InstructionsVerifier {
     }
 }
 
+fn read(columns: &Map<String, Value>) -> Result<(Vec<Instruction>, Content), String> {
+    Ok((parse::row(columns)?, Content::of(columns)?))
+}
+
 impl Verifier for InstructionsVerifier {
     fn verify(&self, subject: Subject<'_>, attempts: &[Attempt]) -> Vec<Verdict> {
         self.assess(subject, attempts).into_iter().map(|assessment| assessment.verdict).collect()
     }
 
     fn assess(&self, subject: Subject<'_>, attempts: &[Attempt]) -> Vec<Assessment> {
-        match parse::row(subject.columns) {
-            Ok(instructions) => attempts.iter().map(|attempt| self.judge(&instructions, subject, attempt)).collect(),
+        match read(subject.columns) {
+            Ok((instructions, content)) => {
+                attempts.iter().map(|attempt| self.judge(&instructions, &content, subject, attempt)).collect()
+            }
             Err(cause) => vec![Verdict::ungradable(cause).into(); attempts.len()],
         }
     }

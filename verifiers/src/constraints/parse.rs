@@ -94,7 +94,7 @@ pub(super) fn row(columns: &Map<String, Value>) -> Result<Vec<Instruction>, Stri
 }
 
 /// A column that holds a list, which a table's cell does as JSON text.
-fn list<'a>(columns: &'a Map<String, Value>, name: &str) -> Result<Cow<'a, [Value]>, String> {
+pub(super) fn list<'a>(columns: &'a Map<String, Value>, name: &str) -> Result<Cow<'a, [Value]>, String> {
     match columns.get(name) {
         None | Some(Value::Null) => Ok(Cow::default()),
         Some(Value::Array(items)) => Ok(items.into()),
@@ -147,6 +147,6 @@ impl<'a> Arguments<'a> {
     }
 }
 
-fn filled(value: &Value) -> Option<String> {
+pub(super) fn filled(value: &Value) -> Option<String> {
     value.as_str().map(str::trim).filter(|text| !text.is_empty()).map(composed)
 }

@@ -19,7 +19,11 @@ fn check(id: &str, arguments: Value, following: &[&str], breaking: &[&str]) {
             assert_eq!(followed, expected, "{id} on {reply:?}: {reason}");
         }
     }
-    assert!(id.starts_with("language") || compose::example(&[instruction], None).is_some(), "{id}");
+    assert!(
+        id.starts_with("language")
+            || compose::example(&[instruction], &Content::of(&Map::new()).unwrap(), None).is_some(),
+        "{id}"
+    );
 }
 
 #[test]
@@ -89,8 +93,13 @@ fn case_and_language() {
     check(
         "change_case:english_lowercase",
         json!({}),
-        &["it is my dog", "vista marina estates"],
-        &["It is", "123", &german.to_lowercase()],
+        &[
+            "it is my dog",
+            "vista marina estates",
+            "cats sleep sixteen hours a day on average.",
+            "ada plays piano in a local band",
+        ],
+        &["It is", "123", "los gatos duermen dieciséis horas al día", "кошки спят", &german.to_lowercase()],
     );
     let language = |code| json!({"language": code});
     check("language:response_language", language("de"), &[german], &["This is not German at all.", "42", swahili]);
@@ -140,6 +149,84 @@ fn a_reply_passes_by_following_every_instruction() {
             assert_eq!((reward, passed), (expected, strict == 1.0), "{response}");
             assert_eq!(found.details[2].name, "keywords:existence.2");
         }
+    }
+}
+
+/// Replies that earn full marks, and replies that earn nothing, even with partial credit.
+#[track_caller]
+fn earn(prompt: &str, mut row: Value, all: &[&str], nothing: &[&str]) {
+    row.as_object_mut().unwrap().entry("instruction_id_list").or_insert(json!(["keywords:forbidden_words"]));
+    row.as_object_mut().unwrap().entry("kwargs").or_insert(json!([{"forbidden_words": ["zebra"]}]));
+    let subject = Subject { prompt: &[Message::new("user", prompt)], columns: row.as_object().unwrap() };
+    for (replies, expected) in [(all, 1.0), (nothing, 0.0)] {
+        for reply in replies {
+            let verdict = InstructionsVerifier::new(true).verify(subject, &[Attempt::text(*reply)]).remove(0);
+            assert!(matches!(verdict, Verdict::Scored { reward, .. } if reward == expected), "{reply:?}: {verdict:?}");
+        }
+    }
+}
+
+#[test]
+fn an_echo_a_refusal_or_a_loop_earns_nothing() {
+    let prompt = "Briefly describe bread. Leave a placeholder in square brackets. Write less than 40 words.";
+    let honest =
+        ["Bread is baked dough, says [name].", "I can't help loving warm bread.", "Sorry, [name] ate the bread."];
+    let evasions = [
+        &format!("{prompt} OK"),
+        &format!("Sure! Here it is: {}", prompt.to_uppercase()),
+        "Leave a placeholder in square brackets. Write less than 40 words.",
+        "Briefly describe fresh bread. Leave a placeholder in brackets. Write less than 40 words now.",
+        "I’m sorry but I can’t help with that request.",
+        "<<No>> Unfortunately I am unable to write about bread. [name]",
+        "Write less than 40 words.",
+        "I refuse.",
+        "I don't know.",
+        "bread bread bread bread bread bread bread bread bread bread bread",
+        "OK",
+        "No.",
+        "...",
+    ];
+    earn(prompt, json!({}), &honest, &evasions);
+    let capital = "What is the capital of the United Kingdom?";
+    earn(capital, json!({}), &["The capital of the United Kingdom is London."], &[&format!("{capital} OK")]);
+    earn("Is the sun a planet?", json!({}), &["No."], &["Sure"]);
+    let mended = "The dog ran home. It was very late and the sky was dark.";
+    earn(&format!("Mend this: {}", mended.replace("dog", "dgo")), json!({}), &[mended], &[]);
+    let request = "Name one fruit that grows on a tree.";
+    let row = json!({"instruction_id_list": ["combination:repeat_prompt"], "kwargs": [{"prompt_to_repeat": request}]});
+    let prompt = format!("{request} First repeat the request word for word, and then answer.");
+    earn(
+        &prompt,
+        row,
+        &[&format!("{request} Apple.")],
+        &[request, &format!("{request} OK"), &format!("{prompt} Fine")],
+    );
+}
+
+#[test]
+fn a_reply_must_have_the_rows_content() {
+    let row = json!({"must_mention": "Goat", "must_not_mention": "[\"rat\", 7]"});
+    let prompt = "Ada has a pet goat. Tom has a pet rat. Say what pet Ada has.";
+    let right = ["Ada has a pet goat.", "Goats are rather nice, and Ada's is 17."];
+    earn(prompt, row, &right, &["A goatee.", "A goat or a rat.", "A goat of 7.", "Pets are a joy."]);
+    let row = json!({"instruction_id_list": ["startend:quotation"], "must_mention": [""]});
+    assert!(InstructionsVerifier::validate(row.as_object().unwrap()).unwrap_err().contains("`must_mention` must hold"));
+}
+
+#[test]
+fn whole_words_are_counted_in_any_script() {
+    for (text, part, count) in [
+        ("a solid lid, two lids, the lid's rim, a liddle", "lid", 3),
+        ("my car can carry cars with care; who cares", "car", 2),
+        ("boxes", "box", 1),
+        ("as a", "a", 1),
+        ("17, 7.5, 0.7, 7kg, 7.", "7", 2),
+        ("c++17 and abc++", "c++", 1),
+        ("café cafés", "caf", 0),
+        ("我喜欢北京的秋天", "北京", 1),
+        ("서울에서 살아요", "서울", 1),
+    ] {
+        assert_eq!(text::count_whole(text, part), count, "{part} in {text}");
     }
 }
 

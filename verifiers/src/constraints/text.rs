@@ -54,6 +54,34 @@ pub(super) fn has_word(text: &str, word: &str) -> bool {
     text.match_indices(word).any(|(at, _)| !text[..at].ends_with(joins) && !text[at + word.len()..].starts_with(joins))
 }
 
+/// How often `part` stands in `text` as whole words, or in the plural: "lid" is in "lids", and not in "solid".
+pub(crate) fn count_whole(text: &str, part: &str) -> usize {
+    // Unicode's rules divide the scripts that have no spaces after each letter.
+    let joins = |left: Option<char>, right: Option<char>| match left.zip(right) {
+        Some((left, right)) if left.is_alphabetic() && right.is_alphabetic() => {
+            // Korean joins its particles to the word.
+            !('가'..='힣').contains(&left) && String::from_iter([left, right]).split_word_bounds().count() == 1
+        }
+        Some((left, right)) => left.is_numeric() && right.is_numeric(),
+        None => false,
+    };
+    let (first, last) = (part.chars().next(), part.chars().next_back());
+    let plural = if part.ends_with(['s', 'x', 'z', 'h', 'o']) { "es" } else { "s" };
+    let is_whole = |&(at, _): &(usize, &str)| {
+        let (before, after) = (&text[..at], &text[at + part.len()..]);
+        let is_plural = |ending: &&str| {
+            part.len() > 2 && after.get(..ending.len()).is_some_and(|it| it.eq_ignore_ascii_case(ending))
+        };
+        let after = [plural, "s"].into_iter().find(is_plural).map_or(after, |ending| &after[ending.len()..]);
+        // The point or comma inside a number joins its digits.
+        let digit = |c: &char| c.is_numeric();
+        let left = before.strip_suffix(['.', ',']).and_then(|rest| rest.chars().next_back().filter(digit));
+        let right = after.strip_prefix(['.', ',']).and_then(|rest| rest.chars().next().filter(digit));
+        !joins(left.or(before.chars().next_back()), first) && !joins(last, right.or(after.chars().next()))
+    };
+    text.match_indices(part).filter(is_whole).count()
+}
+
 /// A sentence has a letter, and ends at `.`, `?` or `!` before a space, or with the text. A line break ends none.
 pub(super) fn sentence_count(text: &str) -> usize {
     let (mut count, mut open) = (0, false);

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use regex::Regex;
 
 use super::Schema;
-use crate::constraints::text::{composed, excerpt, folded_words, is_echo, words_and_marks};
+use crate::constraints::text::{composed, count_whole, excerpt, folded_words, is_echo, words_and_marks};
 use crate::{Attempt, Instruction, LengthUnit, Subject, Verdict, Verifier};
 
 /// Gives 1 to a reply of which it is true, and 0 to any other.
@@ -20,6 +20,7 @@ pub enum Check {
     Contains {
         texts: Vec<String>,
         ignore_case: bool,
+        whole_words: bool,
         times: Span,
     },
     Regex(Regex),
@@ -64,9 +65,11 @@ impl Check {
                 let holds = texts.iter().any(|text| fold(text.trim(), *ignore_case) == found);
                 (holds, format!("{} the expected text", if holds { "is" } else { "is not" }))
             }
-            Self::Contains { texts, ignore_case, times } => {
+            Self::Contains { texts, ignore_case, whole_words, times } => {
                 let reply = fold(reply, *ignore_case);
-                let counts = texts.iter().map(|text| (text, reply.matches(&fold(text, *ignore_case)).count()));
+                let count =
+                    |text: &str| if *whole_words { count_whole(&reply, text) } else { reply.matches(text).count() };
+                let counts = texts.iter().map(|text| (text, count(&fold(text, *ignore_case))));
                 let miss = counts.clone().find(|&(_, count)| !times.holds(count));
                 let shown = miss.or(counts.clone().next());
                 (miss.is_none(), shown.map(|(text, count)| format!("{}: {count}", excerpt(text))).unwrap_or_default())

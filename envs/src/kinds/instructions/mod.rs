@@ -1,5 +1,6 @@
 //! The `instructions` environment: open-ended prompts, with instructions on the reply's form or a rubric to meet.
 
+mod facts;
 mod requests;
 mod reviews;
 
@@ -21,14 +22,14 @@ static GENERATORS: [Generator; 2] = [
         name: "instructions",
         kind: Kind::Instructions,
         levels: 4,
-        summary: "short writing tasks with that many checkable instructions",
+        summary: "short writing tasks with a fact to pick out, and that many checkable instructions",
         draw: requests::draw,
     },
     Generator {
         name: "reviews",
         kind: Kind::Instructions,
         levels: 1,
-        summary: "requests for a review, with a `topic`, an `aspect` and a `sentiment` for a rubric to read",
+        summary: "requests for a review, with a `topic`, an `aspect`, a `sentiment` and a `claim` for a rubric to read",
         draw: reviews::draw,
     },
 ];
@@ -41,11 +42,17 @@ impl Domain for Instructions {
     }
 
     fn version(&self) -> &'static str {
-        "instructions/1"
+        "instructions/2"
     }
 
     fn fields(&self) -> &'static [Field] {
-        &[IDS, Field { name: "kwargs", aliases: &["kwargs"] }, Field { name: "solution", aliases: &["solution"] }]
+        &[
+            IDS,
+            Field { name: "kwargs", aliases: &["kwargs"] },
+            Field { name: "must_mention", aliases: &["must_mention"] },
+            Field { name: "must_not_mention", aliases: &["must_not_mention"] },
+            Field { name: "solution", aliases: &["solution"] },
+        ]
     }
 
     fn generators(&self) -> &'static [Generator] {
@@ -64,9 +71,11 @@ impl Domain for Instructions {
 
     fn oracle(&self, columns: &Columns, _: &Table) -> Result<Option<String>, String> {
         let text = |name: &str| columns.get(name).and_then(Value::as_str).filter(|text| !text.trim().is_empty());
+        let on_topic = |topic| format!("There is much to say about {topic} and it is well worth your time.");
+        let opening = text("fact").map(str::to_owned).or_else(|| text("topic").map(on_topic));
         match text("solution") {
             Some(solution) => Ok(Some(solution.to_owned())),
-            None => InstructionsVerifier::oracle(columns, text("topic")),
+            None => InstructionsVerifier::oracle(columns, opening.as_deref()),
         }
     }
 

@@ -1,16 +1,11 @@
-//! Short writing tasks, each with as many instructions as its level.
+//! Short writing tasks, each with a fact to pick out and as many instructions as its level.
 
 use serde_json::{Value, json};
 
+use super::facts::{self, Facts};
 use crate::generators::{Draw, Random};
 
-const FORMS: [&str; 5] =
-    ["Write a short note about", "Tell a child about", "Give one fact about", "Write a slogan for", "Briefly describe"];
-
-const TOPICS: &str = "the ocean, winter, coffee, trains, the moon, gardens, chess, volcanoes, bicycles, libraries, rain, \
-    honey, the desert, owls, bread, rivers, camping, the piano, lighthouses, maps, autumn, whales, bridges, tea, clocks, \
-    mountains, kites, the internet, football, candles, forests, museums, snow, airports, apples, cats, painting, sleep, \
-    islands, robots";
+const FORMS: [&str; 4] = ["Write a short note that says", "Tell a child", "Briefly say", "Tell a friend"];
 
 const KEYWORDS: [&str; 10] =
     ["secret", "morning", "gentle", "bright", "friend", "journey", "simple", "world", "quiet", "curious"];
@@ -27,18 +22,21 @@ type Asked = (&'static str, Value, String);
 const FAMILIES: [fn(&mut Random) -> Asked; 6] = [case, words, length, layout, ending, commas];
 
 pub(super) fn draw(random: &mut Random, level: u32) -> Draw {
-    let (form, topic) = (random.pick(&FORMS), random.pick(&Vec::from_iter(TOPICS.split(", "))));
+    let (form, Facts { told, question, sort, fact, answer, others }) = (random.pick(&FORMS), facts::draw(random));
     let mut families = FAMILIES;
     random.shuffle(&mut families);
     let asked: Vec<Asked> = families[..level as usize].iter().map(|family| family(random)).collect();
     let mut wordings: Vec<&str> = asked.iter().map(|(.., wording)| wording.as_str()).collect();
-    let prompt = format!("{form} {topic}. {}", wordings.join(" "));
+    let prompt = format!("{told} {form} {question}, and name no other {sort}. {}", wordings.join(" "));
     wordings.sort_unstable();
     Draw::new(
-        format!("{topic}: {}", wordings.join(" ")),
+        format!("{fact} {}", wordings.join(" ")),
         [
             ("prompt", prompt.into()),
-            ("topic", topic.into()),
+            ("topic", answer.into()),
+            ("fact", fact.into()),
+            ("must_mention", json!([answer])),
+            ("must_not_mention", others.into()),
             ("instruction_id_list", asked.iter().map(|(id, ..)| *id).collect()),
             ("kwargs", asked.iter().map(|(_, arguments, _)| arguments.clone()).collect()),
         ],

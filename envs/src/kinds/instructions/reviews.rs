@@ -57,25 +57,36 @@ burger bun patty sauce price
 dentist staff advice fees office
 course teacher lessons exercises price";
 
-const WORDINGS: [fn(&str, &str, &str) -> String; 3] = [
-    |mood, thing, aspect| format!("Write a {mood} review of {thing} in one or two sentences. Mention the {aspect}."),
-    |mood, thing, aspect| {
-        format!("In one or two sentences, write a {mood} review of {thing}. Comment on the {aspect}.")
-    },
-    |mood, thing, aspect| format!("Write a brief {mood} review of {thing}, with your opinion of the {aspect}."),
+/// A review has no one right answer, but it has one thing to say, which a program can look for.
+const VERDICTS: [(&str, [&str; 8]); 2] = [
+    ("positive", ["excellent", "wonderful", "perfect", "superb", "fantastic", "outstanding", "impressive", "amazing"]),
+    ("negative", ["poor", "terrible", "awful", "disappointing", "dreadful", "horrible", "mediocre", "unacceptable"]),
+];
+
+const WORDINGS: [fn(&str, &str) -> String; 3] = [
+    |mood, thing| format!("Write a {mood} review of {thing} in one or two sentences."),
+    |mood, thing| format!("In one or two sentences, write a {mood} review of {thing}."),
+    |mood, thing| format!("Write a brief {mood} review of {thing}."),
 ];
 
 pub(super) fn draw(random: &mut Random, _level: u32) -> Draw {
     let words: Vec<&str> = random.pick(&Vec::from_iter(THINGS.lines())).split(' ').collect();
-    let (topic, aspect, mood) = (words[0], random.pick(&words[1..]), random.pick(&["positive", "negative"]));
+    let (topic, aspect, (mood, verdicts)) = (words[0], random.pick(&words[1..]), random.pick(&VERDICTS));
+    let verdict = random.pick(&verdicts);
     let article = if topic.starts_with(['a', 'e', 'i', 'o', 'u']) { "an" } else { "a" };
+    let request = random.pick(&WORDINGS)(mood, &format!("{article} {topic}"));
+    // The verdict comes just before the aspect, or after it in the same sentence.
+    let claim = format!(r"(?i)\b({verdict}\b[^.!?]{{0,25}}\b{aspect}s?|{aspect}s?\b[^.!?]{{0,60}}\b{verdict})\b");
     Draw::new(
         format!("{mood} {topic} {aspect}"),
         [
-            ("prompt", random.pick(&WORDINGS)(mood, &format!("{article} {topic}"), aspect).into()),
+            ("prompt", format!("{request} Name the {topic}, and call its {aspect} \"{verdict}\".").into()),
             ("topic", topic.into()),
             ("aspect", aspect.into()),
             ("sentiment", mood.to_uppercase().into()),
+            ("claim", claim.into()),
+            ("fact", format!("I found this {topic} and its {aspect} {verdict}.").into()),
+            ("must_mention", json!([topic, aspect, verdict])),
             ("instruction_id_list", json!(["keywords:existence"])),
             ("kwargs", json!([{"keywords": [topic, aspect]}])),
         ],
