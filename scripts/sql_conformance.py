@@ -91,7 +91,9 @@ def main() -> int:
         for (gold, given), verdict in zip(pairs, verdicts):
             results = [(db.execute(gold).fetchall(), db.execute(given).fetchall()) for db in dbs]
             expected = all(result_eq(*both, "order by" in gold.lower()) for both in results)
-            if verdict["outcome"] != "scored" or verdict["passed"] != expected:
+            # Spider's evaluation knows no variants, and makes a query keep the gold's order among ties.
+            agrees = verdict["passed"] or "once the rows are changed" in verdict["reason"]
+            if verdict["outcome"] != "scored" or agrees != expected:
                 differing += 1
                 print(f"{gold}\n{given}\n  expected {expected}: {verdict['reason']}")
 

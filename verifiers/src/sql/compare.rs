@@ -26,6 +26,41 @@ pub(super) fn same_result(gold: &[Vec<Value>], given: &[Vec<Value>], ordered: bo
     pair_up(&gold_columns, &given_columns.iter().collect::<Vec<_>>(), &alike, &alike)
 }
 
+/// Whether `given` is in an order that the query allows, which gave `up` and `down` with its ties broken either way.
+pub(super) fn same_order(up: &[Vec<Value>], down: &[Vec<Value>], given: &[Vec<Value>]) -> bool {
+    // How much more often each row has come in `up` so far. Where `down` has made up for all, no tie is open.
+    let mut leads = [HashMap::new(), HashMap::new()];
+    up.iter().zip(down).zip(given).all(|((up, down), given)| {
+        for (lead, other) in leads.iter_mut().zip([down, given]) {
+            for (row, step) in [(cells(up), 1), (cells(other), -1)] {
+                let count = lead.remove(&row).unwrap_or(0) + step;
+                lead.extend((count != 0).then_some((row, count)));
+            }
+        }
+        !leads[0].is_empty() || leads[1].is_empty()
+    })
+}
+
+pub(super) fn distinct(rows: &[Vec<Value>]) -> Vec<Vec<Value>> {
+    let mut seen = HashSet::new();
+    rows.iter().filter(|row| seen.insert(row.iter().map(key).collect::<Vec<_>>())).cloned().collect()
+}
+
+pub(super) fn is_part(part: &[Vec<Value>], whole: &[Vec<Value>]) -> bool {
+    let whole: HashSet<_> = whole.iter().map(|row| cells(row)).collect();
+    part.iter().all(|row| whole.contains(&cells(row)))
+}
+
+/// What a query returns when its condition matches no row.
+pub(super) fn is_blank(rows: &[Vec<Value>]) -> bool {
+    rows.len() <= 1 && rows.iter().flatten().all(|cell| cell.is_null() || cell.as_f64() == Some(0.0))
+}
+
+/// A row, whatever the order of its columns.
+fn cells(row: &[Value]) -> Vec<String> {
+    sorted(row.iter().map(key).collect())
+}
+
 /// Finds a partner among `given` for each of `gold`. Rows with the same class agree in the columns paired so far.
 fn pair_up(gold: &[Vec<String>], given: &[&Vec<String>], gold_classes: &[usize], given_classes: &[usize]) -> bool {
     let Some((column, rest)) = gold.split_first() else { return true };

@@ -1,6 +1,7 @@
 //! A connection on which a statement is bounded, touches no other file, and gives the same rows whenever it runs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{fmt, fs};
@@ -13,7 +14,7 @@ use serde_json::{Map, Value};
 
 use super::text::{Guard, quote_name, stop_clock};
 
-const MAX_SQL_BYTES: usize = 16 << 10;
+pub(super) const MAX_SQL_BYTES: usize = 16 << 10;
 const MAX_VALUE_BYTES: usize = 256 << 10;
 const MAX_RESULT_BYTES: usize = 32 << 20;
 /// All the values that a statement holds at once.
@@ -62,6 +63,11 @@ impl Limits {
             steps > self.steps || elapsed > self.timeout || spilled > self.steps.saturating_mul(SPILL_PER_STEP)
         };
         db.progress_handler(TICK.into(), Some(is_spent))
+    }
+
+    pub(super) fn lift(db: &mut rusqlite::Connection) -> rusqlite::Result<()> {
+        db.set_limit(Limit::SQLITE_LIMIT_LENGTH, i32::MAX)?;
+        db.progress_handler(0, None::<fn() -> bool>)
     }
 }
 
@@ -134,6 +140,7 @@ pub struct Connection {
     limits: Limits,
     writable: bool,
     read: Arc<Mutex<Reads>>,
+    is_trusted: Arc<AtomicBool>,
 }
 
 impl Connection {
@@ -143,9 +150,11 @@ impl Connection {
         db.set_limit(Limit::SQLITE_LIMIT_LIKE_PATTERN_LENGTH, 1000)?;
         db.set_limit(Limit::SQLITE_LIMIT_VDBE_OP, 25_000)?;
         let read = Arc::new(Mutex::new(Reads::new()));
-        let tables = read.clone();
+        let is_trusted = Arc::new(AtomicBool::new(false));
+        let (tables, allows_all) = (read.clone(), is_trusted.clone());
         db.authorizer(Some(move |context: AuthContext<'_>| {
             let allowed = match context.action {
+                _ if allows_all.load(Ordering::Relaxed) => true,
                 AuthAction::Select | AuthAction::Recursive => true,
                 AuthAction::Read { table_name, column_name } => {
                     let mut tables = tables.lock().unwrap_or_else(PoisonError::into_inner);
@@ -162,7 +171,19 @@ impl Connection {
             };
             if allowed { Authorization::Allow } else { Authorization::Deny }
         }))?;
-        Ok(Self { db, limits, writable, read })
+        Ok(Self { db, limits, writable, read, is_trusted })
+    }
+
+    /// Lifts all rules for statements of our own.
+    pub(super) fn trusted(
+        &mut self,
+        work: impl FnOnce(&rusqlite::Connection) -> rusqlite::Result<()>,
+    ) -> rusqlite::Result<()> {
+        Limits::lift(&mut self.db)?;
+        self.is_trusted.store(true, Ordering::Relaxed);
+        let result = work(&self.db);
+        self.is_trusted.store(false, Ordering::Relaxed);
+        result
     }
 
     /// Runs one statement, in which `:name` stands for that entry of `values`, and keeps up to `max_rows` rows.
@@ -217,6 +238,19 @@ impl Connection {
     /// Every row of a statement that has no parameters.
     pub fn all(&mut self, sql: &str) -> Result<Rows, Failure> {
         self.run(sql, &Map::new(), usize::MAX)
+    }
+
+    /// As `all`, with every table read from its end, which changes what a query has left to chance.
+    pub(super) fn backwards(&mut self, sql: &str) -> Result<Rows, Failure> {
+        self.trusted(|db| db.pragma_update(None, "reverse_unordered_selects", true))?;
+        let rows = self.all(sql);
+        self.trusted(|db| db.pragma_update(None, "reverse_unordered_selects", false))?;
+        rows
+    }
+
+    pub(super) fn reads_a_table(&self, sql: &str) -> bool {
+        self.read.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        self.check(sql, &Map::new()).is_ok() && !self.reads().is_empty()
     }
 
     /// The user's tables, and with `views` their views, in the order of their making.

@@ -8,7 +8,7 @@ use rusqlite::limits::Limit;
 use rusqlite::{ErrorCode, OpenFlags};
 
 use super::connection::{Connection, Failure, Limits, REFUSED_FUNCTIONS, broken};
-use super::text::{Guard, quote_name, stop_clock};
+use super::text::{Guard, stop_clock};
 
 /// 256 MiB, for a database that is built in memory.
 const MAX_PAGES: u32 = 1 << 16;
@@ -34,27 +34,19 @@ impl Database {
     }
 
     pub fn read(&self, limits: Limits) -> Result<Connection, Failure> {
-        self.open(limits, None)
+        Connection::confine(self.open(limits)?, limits, false).map_err(broken)
     }
 
-    /// As `read`, where `table` seems to hold the rows of `select`, which calls the real one `main.TABLE`.
-    /// It fails for a view.
-    pub(super) fn read_as(&self, limits: Limits, table: &str, select: &str) -> Result<Connection, Failure> {
-        self.open(limits, Some(&format!("CREATE TEMP VIEW {} AS {select}", quote_name(table))))
-    }
-
-    fn open(&self, limits: Limits, view: Option<&str>) -> Result<Connection, Failure> {
-        let db = match &self.0 {
+    /// For our own statements only.
+    pub(super) fn open(&self, limits: Limits) -> Result<rusqlite::Connection, Failure> {
+        let mut db = match &self.0 {
             Origin::File(path) => open_file(path)?,
             Origin::Script(script) => build(&[script], limits)?,
         };
+        Limits::lift(&mut db).map_err(broken)?;
         // The first statement parses the schema, which must not count against a query's steps.
-        db.execute_batch(view.unwrap_or("SELECT 1 FROM sqlite_schema WHERE 0")).map_err(broken)?;
-        if view.is_some() {
-            copy_views(&db).map_err(broken)?;
-        }
-        db.pragma_update(None, "query_only", true).map_err(broken)?;
-        Connection::confine(db, limits, false).map_err(broken)
+        db.execute_batch("SELECT 1 FROM sqlite_schema WHERE 0; PRAGMA query_only = true").map_err(broken)?;
+        Ok(db)
     }
 
     /// A private copy of a script's database that takes writes, after the statements of `setup`.
@@ -63,13 +55,6 @@ impl Database {
         let db = build(&[script, &stop_clock(setup, Guard::Literals)], limits)?;
         Connection::confine(db, limits, true).map_err(broken)
     }
-}
-
-/// A stored view reads the real tables, and its temporary copy reads what stands in for them.
-fn copy_views(db: &rusqlite::Connection) -> rusqlite::Result<()> {
-    let mut select = db.prepare("SELECT 'CREATE TEMP' || substr(sql, 7) FROM sqlite_schema WHERE type = 'view'")?;
-    let views = select.query_map([], |row| row.get(0))?.collect::<rusqlite::Result<Vec<String>>>()?;
-    views.iter().try_for_each(|view| db.execute(view, []).map(drop))
 }
 
 fn open_file(path: &Path) -> Result<rusqlite::Connection, Failure> {

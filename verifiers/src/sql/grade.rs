@@ -1,15 +1,20 @@
 //! Grades a query against a gold query by what the two return.
 
+use std::cell::{OnceCell, RefCell};
+
 use serde_json::Value;
 
-use super::compare::same_result;
-use super::connection::{Connection, Failure, Limits, Reads};
+use super::agree::{Outcome, Table, agrees, on_variant};
+use super::compare::{is_blank, same_result};
+use super::connection::{Connection, Failure, Limits, Reads, broken};
 use super::database::Database;
-use super::text::{orders_rows, quote_name, stated_query};
-use crate::Response;
-use crate::Verdict;
+use super::outline::Outline;
+use super::snapshot::Snapshot;
+use super::stated::stated_query;
+use super::variants::{Variant, Variants};
+use crate::{Response, Verdict};
 
-type Table = Vec<Vec<Value>>;
+const ON_VARIANT: &str = "wrong result once the rows are changed";
 
 /// What a gold query returns on each database of a task. The policy explores the first one only.
 pub struct Gold<'a> {
@@ -18,24 +23,25 @@ pub struct Gold<'a> {
     limits: Limits,
     results: Vec<Table>,
     reads: Reads,
+    /// With the copy that they are tried in. Made for the first answer that gets so far.
+    variants: OnceCell<Result<(Variants, RefCell<Connection>), Failure>>,
 }
 
 impl<'a> Gold<'a> {
     /// The error says why the gold cannot tell right from wrong.
     pub fn new(query: &'a str, databases: &'a [Database], limits: Limits) -> Result<Self, String> {
-        let mut gold = Self { query, databases, limits, results: Vec::new(), reads: Reads::new() };
+        let (mut results, mut reads) = (Vec::new(), Reads::new());
         for database in databases {
             let mut connection = database.read(limits).map_err(|cause| format!("the database is unusable: {cause}"))?;
-            let result = connection.all(query).map_err(|cause| format!("the gold query fails: {cause}"))?;
-            gold.results.push(result.rows);
-            gold.reads = connection.reads();
+            results.push(connection.all(query).map_err(|cause| format!("the gold query fails: {cause}"))?.rows);
+            reads = connection.reads();
         }
-        if gold.results.iter().all(|rows| is_blank(rows)) {
+        if results.iter().all(|rows| is_blank(rows)) {
             return Err("the gold query finds nothing, and so would many wrong ones; mend it, or add a database on \
                         which it finds something"
                 .to_owned());
         }
-        Ok(gold)
+        Ok(Self { query, databases, limits, results, reads, variants: OnceCell::new() })
     }
 
     /// The result on the database that the policy explores.
@@ -44,98 +50,84 @@ impl<'a> Gold<'a> {
     }
 
     pub fn grade(&self, response: &Response) -> Verdict {
-        let query = response.reply().ok_or("the response ends inside its reasoning").and_then(stated_query);
-        match query.map_or_else(|cause| Ok(Some(cause.to_owned())), |query| self.fault(query)) {
+        match response.reply().map_or(Ok(Some("the response ends inside its reasoning")), |reply| self.fault(reply)) {
             Ok(None) => Verdict::binary(true, "the query returns the gold query's result"),
             Ok(Some(fault)) => Verdict::binary(false, fault),
-            Err(Failure::Statement(cause)) => {
-                Verdict::binary(false, format!("the query fails: {}", &cause[..cause.floor_char_boundary(200)]))
+            Err(Failure::Database(cause)) if Self::new(self.query, self.databases, self.limits).is_err() => {
+                Verdict::ungradable(format!("the database is unusable: {cause}"))
             }
-            Err(Failure::Database(cause)) => Verdict::ungradable(format!("the database is unusable: {cause}")),
+            Err(cause) => Verdict::binary(false, format!("the query fails: {:.200}", cause.to_string())),
         }
     }
 
-    fn fault(&self, query: &str) -> Result<Option<String>, Failure> {
-        let ordered = orders_rows(self.query);
-        for (index, (database, gold)) in self.databases.iter().zip(&self.results).enumerate() {
-            let mut connection = database.read(self.limits)?;
+    fn fault(&self, reply: &str) -> Result<Option<&'static str>, Failure> {
+        let first = self.databases[0].read(self.limits)?;
+        let query = match stated_query(reply, |text| first.reads_a_table(text)) {
+            Ok(query) => query,
+            Err(fault) => return Ok(Some(fault)),
+        };
+        let hidden = self.databases[1..].iter().map(|database| database.read(self.limits));
+        for (index, (connection, gold)) in [Ok(first)].into_iter().chain(hidden).zip(&self.results).enumerate() {
+            let mut connection = connection?;
             let given = connection.run(query, &serde_json::Map::new(), gold.len() + 1)?.rows;
             if connection.reads().is_empty() && !self.reads.is_empty() {
-                return Ok(Some("the query reads no table".to_owned()));
+                return Ok(Some("the query reads no table"));
             }
-            if !same_result(gold, &given, ordered) {
-                let what =
-                    if same_result(gold, &given, false) { "the rows are in the wrong order" } else { "wrong result" };
-                let place = if index == 0 { "" } else { " on a hidden database" };
-                return Ok(Some(format!("{what}{place}")));
+            if !agrees(&mut connection, self.query, gold, &given) {
+                return Ok(Some(match (same_result(gold, &given, false), index) {
+                    (true, 0) => "the rows are in the wrong order",
+                    (true, _) => "the rows are in the wrong order on a hidden database",
+                    (false, 0) => "wrong result",
+                    (false, _) => "wrong result on a hidden database",
+                }));
             }
         }
-        let is_tested = self.results.iter().any(|rows| !same_result(self.rows(), rows, false) && !is_blank(rows));
-        let holds = is_tested || self.follows_the_data(query, ordered)?;
-        Ok((!holds).then(|| "the result is right only for these very rows".to_owned()))
+        Ok((query != self.query.trim() && !self.holds_on_variants(query)?).then_some(ON_VARIANT))
     }
 
-    /// Changes the first database in small ways. Where that changes the gold result, a query that gives constants
-    /// never keeps up. One agreement is enough, since a change may break a key that a right query relies on.
-    fn follows_the_data(&self, query: &str, ordered: bool) -> Result<bool, Failure> {
-        let mut original = self.databases[0].read(self.limits)?;
-        let (mut halved, mut shifted) = (Vec::new(), Vec::new());
-        for (table, columns) in &self.reads {
-            halved.extend(halves(&mut original, table).map(|select| (table, select)));
-            shifted.extend(columns.iter().filter_map(|column| Some((table, shift(&mut original, table, column)?))));
-        }
+    /// Variants are made of the first database on which the gold finds something.
+    fn vary(&self) -> Result<(Variants, RefCell<Connection>), Failure> {
+        let at = self.results.iter().position(|rows| !is_blank(rows)).unwrap_or_default();
+        let is_column = |name: &str| self.reads.values().flatten().any(|column| column.eq_ignore_ascii_case(name));
+        let outline = Outline::of(self.query, is_column);
+        let snapshot = Snapshot::read(&self.databases[at].open(self.limits)?, &outline.literals).map_err(broken)?;
+        let copy = RefCell::new(snapshot.copy(self.limits)?);
+        let shown = self.results[at].iter().flatten().filter_map(|cell| Some(cell.as_str()?.to_owned())).collect();
+        Ok((Variants::new(snapshot, outline, &self.reads, shown), copy))
+    }
 
-        // The best evidence decides. Fetching the right row by its id survives a shift, and any query can be blank.
-        let mut when_blank = None;
-        for variants in [halved, shifted] {
-            let mut disagreed = false;
-            for (table, select) in variants {
-                let Ok(mut variant) = self.databases[0].read_as(self.limits, table, &select) else { continue };
-                let gold = variant.all(self.query).ok().filter(|gold| !same_result(self.rows(), &gold.rows, false));
-                let Some(gold) = gold.map(|gold| gold.rows) else { continue };
-                let agrees = match variant.run(query, &serde_json::Map::new(), gold.len() + 1) {
-                    Err(Failure::Statement(_)) => false,
-                    given => same_result(&gold, &given?.rows, ordered),
-                };
-                match agrees {
-                    _ if is_blank(&gold) => *when_blank.get_or_insert(false) |= agrees,
-                    true => return Ok(true),
-                    false => disagreed = true,
-                }
-            }
-            if disagreed {
+    fn holds_on_variants(&self, query: &str) -> Result<bool, Failure> {
+        let (variants, copy) = self.variants.get_or_init(|| self.vary()).as_ref().map_err(Clone::clone)?;
+        let mut copy = copy.borrow_mut();
+        let Ok(usual) = copy.all(self.query).map(|found| found.rows) else { return Ok(true) };
+        let usually_given = copy.all(query)?.rows;
+        let mut outcome = |variant: Variant| {
+            copy.with_tables(&variant, |copy| on_variant(copy, self.query, query)).unwrap_or(Ok(None))
+        };
+        let is_news = |rows: &Table| !is_blank(rows) && !same_result(&usual, rows, false);
+        let (mut follows, mut gold_moves, mut moves) = (false, false, false);
+        for variant in variants.sound() {
+            let Some(Outcome { rows, given, agrees }) = outcome(variant)? else { continue };
+            if agrees == Some(false) {
                 return Ok(false);
             }
+            follows |= agrees.is_some() && is_news(&rows);
+            gold_moves |= is_news(&rows);
+            moves |= !same_result(&usually_given, &given, false);
         }
-        Ok(when_blank.unwrap_or(true))
+        // Ties may have excused a constant everywhere.
+        if gold_moves && !moves {
+            return Ok(false);
+        }
+        // Only fewer rows change a plain count. One agreement is enough here, which a constant never has.
+        let mut differs = false;
+        for variant in variants.thinned().take_while(|_| !follows) {
+            let Some(Outcome { rows, agrees, .. }) = outcome(variant)? else { continue };
+            if agrees == Some(true) && is_news(&rows) {
+                return Ok(true);
+            }
+            differs |= agrees == Some(false);
+        }
+        Ok(!differs)
     }
-}
-
-/// Two queries, each for half of the rows of `table`.
-fn halves(connection: &mut Connection, table: &str) -> [String; 2] {
-    let table = format!("main.{}", quote_name(table));
-    let half = format!("(SELECT count(*) / 2 FROM {table})");
-    // A condition keeps the table's indexes in use, and a limit does not.
-    let clauses = match connection.all(&format!("SELECT rowid FROM {table} LIMIT 0")) {
-        Ok(_) => ["WHERE rowid & 1 = 0".to_owned(), "WHERE rowid & 1 = 1".to_owned()],
-        Err(_) => [format!("LIMIT {half}"), format!("LIMIT -1 OFFSET {half}")],
-    };
-    clauses.map(|clause| format!("SELECT * FROM {table} {clause}"))
-}
-
-/// A query for the rows of `table`, with every value of `column` changed.
-fn shift(connection: &mut Connection, table: &str, column: &str) -> Option<String> {
-    let select = |name: &String| match quote_name(name) {
-        quoted if name == column => {
-            format!("iif(typeof({quoted}) = 'text', {quoted} || '1', {quoted} + 1) AS {quoted}")
-        }
-        quoted => quoted,
-    };
-    let columns = connection.columns(table).ok()?.iter().map(select).collect::<Vec<_>>().join(", ");
-    Some(format!("SELECT {columns} FROM main.{}", quote_name(table)))
-}
-
-/// What a query returns when its condition matches no row.
-fn is_blank(rows: &[Vec<Value>]) -> bool {
-    rows.len() <= 1 && rows.iter().flatten().all(|cell| cell.is_null() || cell.as_f64() == Some(0.0))
 }

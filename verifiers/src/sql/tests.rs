@@ -10,6 +10,8 @@ use super::compare::same_result;
 use super::{Database, Failure, Gold, Limits};
 use crate::Verdict;
 
+mod answers;
+
 const PEOPLE: &str = "CREATE TABLE towns (id INTEGER PRIMARY KEY, town TEXT);
     INSERT INTO towns VALUES (1, 'Oslo'), (2, 'Lima');
     CREATE TABLE people (id INTEGER PRIMARY KEY, name TEXT, age INT, height REAL, born TEXT, town_id REFERENCES towns);
@@ -73,9 +75,16 @@ fn a_wide_row_shares_the_size_of_a_result() {
 }
 
 #[test]
-fn a_full_disk_is_not_the_fault_of_a_query() {
-    let full = rusqlite::Error::SqliteFailure(rusqlite::ffi::Error::new(rusqlite::ffi::SQLITE_FULL), None);
-    assert!(matches!(Failure::from(full), Failure::Database(_)));
+fn a_query_holds_and_spills_only_so_much() {
+    let columns = (0..1500).map(|at| format!("v||{at}")).collect::<Vec<_>>().join(",");
+    let wide =
+        format!("WITH w AS MATERIALIZED (SELECT {columns} FROM (SELECT hex(zeroblob(id + 120000)) v FROM towns))");
+    assert!(matches!(run(&format!("{wide} SELECT 1 FROM w")), Err(Failure::Statement(why)) if why.contains("larger")));
+    // 400 MB in all, of which these steps allow 5.
+    let rows = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 2000)";
+    let sort = format!("{rows} SELECT length(v) FROM (SELECT hex(zeroblob(100000)) || i AS v FROM n) ORDER BY v");
+    let result = Database::script("").read(Limits { steps: 100_000, ..Limits::default() }).unwrap().all(&sort);
+    assert!(cfg!(not(target_os = "linux")) || result == Err(Failure::Statement("the query takes too long".to_owned())));
 }
 
 #[test]
@@ -120,26 +129,26 @@ fn grades_by_result_and_not_by_memory() {
         (ages, "SELECT name, age, id FROM people", "wrong result"),
         (ages, "SELECT name, age || '' FROM people", "wrong result"),
         (ages, "```sql\nSELECT 1\n```\nor\n```sql\nSELECT name, age FROM people\n```", "several queries"),
-        (ages, "SELECT 1; SELECT name, age FROM people", "one statement"),
+        (ages, "SELECT id FROM towns; SELECT name, age FROM people", "several queries"),
         (ages, "<think>SELECT name, age FROM people", "inside its reasoning"),
         (ages, "Ada 31, Ben 25", "no query"),
         ("SELECT age FROM people", "SELECT DISTINCT age FROM people", "wrong result"),
-        (sorted, "SELECT name FROM people ORDER BY id DESC", right),
+        (sorted, "SELECT name FROM people ORDER BY lower(name) DESC", right),
         (sorted, "SELECT name FROM people", "wrong order"),
         ("SELECT name FROM (SELECT * FROM people ORDER BY age) WHERE name != 'order by'", sorted, right),
         ("SELECT sum(height) FROM people WHERE id < 3", "SELECT sum(height * 10) / 10 FROM people WHERE id < 3", right),
         (count, "SELECT count(*) FROM people JOIN towns ON towns.id = town_id", right),
         (count, "SELECT 5", "reads no table"),
-        (count, "SELECT 5 FROM people LIMIT 1", "only for these very rows"),
+        (count, "SELECT 5 FROM people LIMIT 1", "once the rows are changed"),
         (oldest, "SELECT name FROM people WHERE age = (SELECT max(age) FROM people)", right),
-        (oldest, "SELECT name FROM people WHERE id = 3", "only for these very rows"),
+        (oldest, "SELECT name FROM people WHERE id = 3", "once the rows are changed"),
         (age, "SELECT p.age FROM people p WHERE p.name LIKE 'ben'", right),
-        (age, "SELECT 25 FROM people WHERE name = 'Ben'", "only for these very rows"),
+        (age, "SELECT 25 FROM people WHERE name = 'Ben'", "once the rows are changed"),
         ("SELECT name FROM people WHERE age > 20", "SELECT name FROM adults", right),
         ("SELECT name FROM adults", "SELECT name FROM people WHERE age > 20", right),
-        ("SELECT count(*) FROM adults", "SELECT 4 FROM adults LIMIT 1", "only for these very rows"),
+        ("SELECT count(*) FROM adults", "SELECT 4 FROM adults LIMIT 1", "once the rows are changed"),
         ("SELECT count(*) FROM tags", "SELECT count(tag) FROM tags", right),
-        ("SELECT count(*) FROM tags", "SELECT 3 FROM tags LIMIT 1", "only for these very rows"),
+        ("SELECT count(*) FROM tags", "SELECT 3 FROM tags LIMIT 1", "once the rows are changed"),
     ] {
         let databases = [Database::script(PEOPLE)];
         let verdict = Gold::new(gold, &databases, Limits::default()).unwrap().grade(&response.into());

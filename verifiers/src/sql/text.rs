@@ -10,7 +10,7 @@ const NOW: &str = "2025-01-01 00:00:00";
 const CLOCKS: [&str; 7] = ["date", "time", "datetime", "julianday", "unixepoch", "strftime", "timediff"];
 
 /// SQLite's tokens without its comments. A doubled quote gives two tokens, which changes nothing here.
-fn tokens(sql: &str) -> impl Iterator<Item = Match<'_>> {
+pub(super) fn tokens(sql: &str) -> impl Iterator<Item = Match<'_>> {
     static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
         let quoted = r#"'[^']*'|"[^"]*"|`[^`]*`|\[[^\]]*\]"#;
         Regex::new(&format!(r"--[^\n]*|/\*(?s:.*?)(?:\*/|\z)|{quoted}|[:@]?[0-9A-Za-z_$[^\x00-\x7f]]+|[!-~]"))
@@ -31,6 +31,27 @@ pub(super) fn orders_rows(sql: &str) -> bool {
         depth += i32::from(token.as_str() == "(") - i32::from(token.as_str() == ")");
         depth == 0 && token.as_str().eq_ignore_ascii_case("order")
     })
+}
+
+/// The same query, whose ties are broken by its `width` columns, sorted in this `way`. So are those that a subquery's
+/// LIMIT cuts, by its first column.
+pub(super) fn break_ties(sql: &str, width: usize, way: &str) -> String {
+    let by = |width| (1..=width).map(|column| format!(", {column} {way} ")).collect::<String>();
+    // For each open bracket, whether an ORDER BY has begun in it.
+    let (mut out, mut copied, mut is_ordering) = (String::new(), 0, vec![false]);
+    for token in tokens(sql).take_while(|token| token.as_str() != ";") {
+        let (word, depth) = (token.as_str().to_ascii_lowercase(), is_ordering.len() - 1);
+        match word.as_str() {
+            "(" => is_ordering.push(false),
+            ")" if depth > 0 => is_ordering.truncate(depth),
+            "order" => is_ordering[depth] = true,
+            "limit" if std::mem::take(&mut is_ordering[depth]) => out += &by(if depth == 0 { width } else { 1 }),
+            _ => {}
+        }
+        out += &sql[copied..token.end()];
+        copied = token.end();
+    }
+    out + &by(if is_ordering[0] { width } else { 0 })
 }
 
 /// Which arguments of the date functions [`stop_clock`] guards.
@@ -112,29 +133,4 @@ pub(super) fn stop_clock(sql: &str, guard: Guard) -> String {
         (last, before_last) = (text, last);
     }
     out + &sql[copied..]
-}
-
-/// The one query that a reply gives: in a fenced block, in `<answer>` tags, in backticks, or bare.
-pub(super) fn stated_query(reply: &str) -> Result<&str, &'static str> {
-    static FORMS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
-        let query = r"\s*((?:--|/\*|select\b|with\b|values\b).*?)";
-        [
-            format!(r"(?is)```(?:sqlite3?|sql)?{query}(?:```|\z)"),
-            format!(r"(?is)<answer>{query}</answer>"),
-            format!(r"(?is)\A[^`]*`{query}`[^`]*\z"),
-            r"(?s)((?im:^[ \t]*(?:select\b|with\s+(?:recursive\s+)?\S+\s*(?:\(|as\b))).*|\bSELECT\b.*)".to_owned(),
-        ]
-        .map(|form| Regex::new(&form).expect("the pattern is valid"))
-    });
-    for form in &*FORMS {
-        let mut queries = form.captures_iter(reply).filter_map(|found| found.get(1)).map(|query| query.as_str().trim());
-        if let Some(first) = queries.next() {
-            return if queries.all(|query| query == first) {
-                Ok(first)
-            } else {
-                Err("the answer gives several queries")
-            };
-        }
-    }
-    Err("the answer holds no query")
 }

@@ -56,11 +56,9 @@ fn loads_spider_and_leaves_it_as_it_was() {
 
 #[test]
 fn an_answer_must_hold_on_every_database_of_its_folder() {
-    let (rows, twin) = (
-        json!([row("SELECT id FROM singer WHERE age > 30")]),
-        format!("{SINGERS} UPDATE singer SET age = 30 WHERE id = 2"),
-    );
-    let nearly = [Action::say("SELECT id FROM singer WHERE age >= 30")];
+    let (rows, twin) =
+        (json!([row("SELECT count(*) FROM singer")]), format!("{SINGERS} UPDATE singer SET age = NULL WHERE id = 2"));
+    let nearly = [Action::say("SELECT count(age) FROM singer")];
     let mut digests = Vec::new();
     for (count, passes) in [(1, true), (2, false)] {
         let folder = spider(rows.clone(), &[("music/music.sqlite", SINGERS), ("music/a1.sqlite", &twin)][..count]);
@@ -108,12 +106,31 @@ fn unusable_rows_are_named() {
 
 #[test]
 fn generated_databases_tell_a_bound_from_its_neighbour() {
-    let loaded = generated("sql", "train_count = 80\neval_count = 0");
+    let loaded = generated("sql", "max_level = 4\ntrain_count = 80\neval_count = 0");
     let mut caught = Vec::new();
     for task in tasks(&loaded) {
         let gold = task.columns["query"].as_str().unwrap();
-        let nearly = gold.replace(">=", ">").replace("<=", "<");
+        let pairs = [(">=", ">"), ("<=", "<"), (">", ">="), ("<", "<=")];
+        let nearly = pairs.iter().find(|it| gold.contains(it.0)).map_or(gold.into(), |it| gold.replacen(it.0, it.1, 1));
+        let wordy = Action::say(format!("Let me select them. {} That is all.", gold.replace("FROM ", "FROM main.")));
+        assert!(act(&loaded, &task, &[wordy]).passed, "{gold}");
         caught.extend((nearly != gold).then(|| !act(&loaded, task, &[Action::say(nearly)]).passed));
     }
     assert!(caught.len() > 20 && caught.iter().all(|&caught| caught), "{caught:?}");
+}
+
+#[test]
+fn a_query_that_meets_a_fault_which_the_gold_does_not_has_failed() {
+    let script = format!("{SINGERS} CREATE TABLE last (a); INSERT INTO last VALUES (1)");
+    let folder = spider(json!([row("SELECT count(*) FROM singer")]), &[("music/music.sqlite", &script)]);
+    let path = folder.path().join("database/music/music.sqlite");
+    let mut bytes = std::fs::read(&path).unwrap();
+    bytes[8192..].fill(7);
+    std::fs::write(path, bytes).unwrap();
+    let loaded = folder.load(TABLE).unwrap();
+    for (answer, passes) in [("SELECT a FROM last", false), ("SELECT count(id) FROM singer", true)] {
+        let actions = [Action::call("query", json!({"sql": "SELECT a FROM last"})), Action::say(answer)];
+        let outcome = act(&loaded, &tasks(&loaded)[0], &actions);
+        assert!(outcome.seen[0].contains("malformed") && outcome.passed == passes, "{answer}");
+    }
 }
