@@ -103,7 +103,7 @@ impl Draw {
     }
 
     /// A function of the problem alone, so no choice of levels and counts can put one task in both splits.
-    fn split(&self) -> Split {
+    pub fn split(&self) -> Split {
         if Random::keyed(&self.key).below(5) == 0 { Split::Eval } else { Split::Train }
     }
 }
@@ -157,8 +157,8 @@ mod tests {
                 "functions a7cbc6 0841a6 f81f0c",
                 "queries 20f4ee 3c3511 cb27ce 93a145",
                 "facts de59d0 1ad9f9 030d9b",
-                "chores c7113b 871c34 a81028",
-                "bug_fixes 21799c 2dc22d 67b811",
+                "chores 0415dd 3f0ba3 425ac7",
+                "bug_fixes 56d662 b74c35 216dc2",
                 "orders 683381 2decc4 23ce34",
                 "invoices 383d96 d7768e 17f65e",
                 "seeds a4c4f7",

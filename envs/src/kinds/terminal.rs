@@ -5,6 +5,7 @@ mod cheats;
 mod chores;
 mod dockerfile;
 mod folder;
+mod steps;
 mod yaml;
 
 use std::path::Path;

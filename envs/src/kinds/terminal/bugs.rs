@@ -1,75 +1,176 @@
-//! Small Python repositories with a bug or two. Each function is written in words, in Python, and in Rust for the
-//! expected values, so that an audit checks one against the other.
+//! Small Python repositories with a bug or two, whose functions are put together from steps.
 
-use std::collections::BTreeMap;
-use std::fmt::Debug;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
+use super::steps::{Data, FAMILIES, Family};
 use crate::generators::{Draw, Random};
 
 const PACKAGES: [&str; 10] =
     ["bakery", "depot", "garage", "hostel", "kiosk", "library", "market", "nursery", "pantry", "studio"];
+const MODULES: [&str; 8] = ["billing", "core", "helpers", "labels", "reports", "rules", "stats", "stock"];
+const VERBS: [&str; 8] = ["adjust", "convert", "derive", "prepare", "process", "rate", "review", "score"];
+const NOUNS: [&str; 8] = ["batch", "entry", "invoice", "order", "record", "sample", "shift", "ticket"];
+
+const STEPS: usize = 3;
+/// Hidden cases of a function with a bug, and of one that only must not be broken.
+const CASES: [usize; 2] = [30, 8];
+
+/// A step of a family, with its constant.
+#[derive(Clone, Copy)]
+struct Line {
+    family: usize,
+    step: usize,
+    constant: i64,
+}
+
+impl Line {
+    fn family(self) -> &'static Family {
+        &FAMILIES[self.family]
+    }
+
+    fn fill(self, template: &str) -> String {
+        template.replace('N', &self.constant.to_string())
+    }
+
+    fn python(self) -> String {
+        format!("    {} = {}", self.family().gives, self.fill(self.family().steps[self.step].python))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Program([Line; STEPS]);
+
+impl Program {
+    fn draw(random: &mut Random) -> Self {
+        let (mut variable, mut used) = (random.pick(&["values", "values", "number", "text"]), Vec::new());
+        Self([(); STEPS].map(|()| {
+            let fits = |family: &usize| FAMILIES[*family].takes == variable && !used.contains(family);
+            let family = random.pick(&(0..FAMILIES.len()).filter(fits).collect::<Vec<_>>());
+            let Family { gives, constants, steps, .. } = &FAMILIES[family];
+            variable = gives;
+            used.push(family);
+            Line { family, step: random.below(steps.len()), constant: random.int(constants.clone()) }
+        }))
+    }
+
+    /// What it does, whatever its names and constants are.
+    fn key(self) -> String {
+        self.0.map(|line| line.family().steps[line.step].python).join("; ")
+    }
+
+    fn run(self, argument: &Data) -> Data {
+        self.0
+            .iter()
+            .fold(argument.clone(), |data, line| line.family().steps[line.step].rule.apply(data, line.constant))
+    }
+
+    fn argument(self, random: &mut Random) -> Data {
+        let length = random.below(11);
+        match self.0[0].family().takes {
+            "values" => Data::List((0..length).map(|_| random.int(0..=24)).collect()),
+            "number" => Data::Number(random.int(0..=40)),
+            _ => Data::Text((0..length + 2).map(|_| random.pick(&['-', '-', 'a', 'e', 'k', 's', 'R', 'T'])).collect()),
+        }
+    }
+}
 
 struct Function {
     module: &'static str,
-    name: &'static str,
-    parameter: &'static str,
-    docstring: String,
-    body: String,
-    /// Each argument and its result, in Python.
-    cases: Vec<(String, String)>,
-    /// A piece of the body, and what a bug makes of it. Each bug fails the case of the same index.
-    bugs: [(String, String); 2],
+    name: String,
+    right: Program,
+    /// As the repository has it.
+    given: Program,
+    /// Where there is a bug, the first shows it.
+    arguments: Vec<Data>,
 }
 
 impl Function {
-    fn new<In: Debug, Out: Debug>(
-        (module, name, parameter): (&'static str, &'static str, &'static str),
-        docstring: String,
-        body: String,
-        bugs: [(&str, &str); 2],
-        arguments: impl IntoIterator<Item = In>,
-        rule: impl Fn(&In) -> Out,
-    ) -> Self {
-        let cases =
-            arguments.into_iter().map(|argument| (format!("{argument:?}"), format!("{:?}", rule(&argument)))).collect();
-        Self { module, name, parameter, docstring, body, cases, bugs: bugs.map(|(old, new)| (old.into(), new.into())) }
+    /// `None` where the cases could not tell a true fix from a false one.
+    fn draw(random: &mut Random, right: Program, has_bug: bool) -> Option<Self> {
+        let count = CASES[usize::from(!has_bug)];
+        let mut arguments = Vec::from_iter((0..count).map(|_| right.argument(random)).collect::<BTreeSet<_>>());
+        random.shuffle(&mut arguments);
+        let results: Vec<_> = arguments.iter().map(|argument| right.run(argument)).collect();
+        let mut given = right;
+        if has_bug {
+            let at = random.below(STEPS);
+            let with = |step| {
+                let mut program = right;
+                program.0[at].step = step;
+                program
+            };
+            let others = (0..right.0[at].family().steps.len()).filter(|&step| step != right.0[at].step);
+            let others: Vec<_> = others.map(with).collect();
+            let failures = |program: Program| -> Vec<_> {
+                (0..results.len()).filter(|&case| program.run(&arguments[case]) != results[case]).collect()
+            };
+            given = random.pick(&others);
+            // More cases than the reported one must show the bug, and any other step in its place must fail one.
+            let shown = failures(given);
+            if shown.len() < 3 || others.iter().any(|&other| failures(other).is_empty()) {
+                return None;
+            }
+            arguments.swap(0, shown[0]);
+        }
+        (BTreeSet::from_iter(results).len() > 3).then(|| Self {
+            module: "",
+            name: String::new(),
+            right,
+            given,
+            arguments,
+        })
     }
 
-    fn source(&self, body: &str) -> String {
-        let body: String = body.lines().map(|line| format!("    {line}\n")).collect();
-        format!("def {}({}):\n    \"\"\"Returns {}.\"\"\"\n{body}", self.name, self.parameter, self.docstring)
+    fn source(&self, program: Program) -> String {
+        let words = self.right.0.map(|line| line.fill(line.family().steps[line.step].words)).join(";\n    then ");
+        let (parameter, result) = (program.0[0].family().takes, program.0[STEPS - 1].family().gives);
+        let body = program.0.map(Line::python).join("\n");
+        format!("def {}({parameter}):\n    \"\"\"First {words}.\n    \"\"\"\n{body}\n    return {result}\n", self.name)
     }
 
-    fn assertion(&self, (argument, result): &(String, String)) -> String {
-        format!("{}({argument}) == {result}", self.name)
+    /// A call, and its right result.
+    fn case(&self, argument: &Data) -> (String, Data) {
+        (format!("{}({argument})", self.name), self.right.run(argument))
     }
+}
+
+/// The first `bugs` have one. All are of one split, so no function of a held-out task is in one that is trained on.
+fn functions(random: &mut Random, count: usize, bugs: usize) -> Vec<Function> {
+    let split = |program: Program| Draw::new(program.key(), []).split();
+    let (mut modules, mut nouns) = (MODULES, NOUNS);
+    random.shuffle(&mut modules);
+    random.shuffle(&mut nouns);
+    let mut functions: Vec<Function> = Vec::new();
+    while functions.len() < count {
+        let program = Program::draw(random);
+        if functions.first().is_none_or(|first| split(first.right) == split(program))
+            && let Some(function) = Function::draw(random, program, functions.len() < bugs)
+        {
+            let name = format!("{}_{}", random.pick(&VERBS), nouns[functions.len()]);
+            functions.push(Function { module: random.pick(&modules[..3]), name, ..function });
+        }
+    }
+    functions
 }
 
 pub(super) fn draw(random: &mut Random, level: u32) -> Draw {
     let package = random.pick(&PACKAGES);
-    let mut functions = functions(random);
-    random.shuffle(&mut functions);
-    functions.truncate(match level {
-        1 => 2,
-        2 => 5,
-        _ => 8,
-    });
-    let bugs: Vec<_> = (0..if level < 3 { 1 } else { 2 }).map(|_| random.below(2)).collect();
+    let functions = match level {
+        1 => functions(random, 2, 1),
+        2 => functions(random, 5, 1),
+        _ => functions(random, 8, 2),
+    };
     // The first functions have the bugs, and must not be the first in their files for that reason.
-    let mut order: Vec<_> = (0..functions.len()).collect();
+    let mut order: Vec<_> = functions.iter().collect();
     random.shuffle(&mut order);
     let (mut files, mut fixes) = (BTreeMap::new(), Vec::new());
-    for index in order {
-        let function = &functions[index];
+    for function in order {
         let path = format!("{package}/{}.py", function.module);
         let text: &mut String = files.entry(path.clone()).or_default();
         *text += if text.is_empty() { "" } else { "\n\n" };
-        let bug = bugs.get(index).map(|&bug| &function.bugs[bug]);
-        let source =
-            function.source(&bug.map_or(function.body.clone(), |(old, new)| function.body.replacen(old, new, 1)));
-        let right = function.source(&function.body);
+        let (right, source) = (function.source(function.right), function.source(function.given));
         let wrong_lines =
             (text.lines().count() + 1..).zip(right.lines().zip(source.lines())).filter(|(_, (a, b))| a != b);
         fixes.extend(wrong_lines.map(|(number, (line, _))| format!("sed -i '{number}c\\{line}' {path}")));
@@ -78,16 +179,15 @@ pub(super) fn draw(random: &mut Random, level: u32) -> Draw {
     let imports = |functions: &[Function]| -> String {
         functions.iter().map(|it| format!("from {package}.{} import {}\n", it.module, it.name)).collect()
     };
-    let asserts =
-        functions.iter().flat_map(|it| it.cases.iter().map(|case| format!("assert {}\n", it.assertion(case))));
-    let hidden = format!("{}\n{}", imports(&functions), asserts.collect::<String>());
-    let (first, case) = (&functions[0], &functions[0].cases[bugs[0]]);
+    let cases = functions.iter().flat_map(|it| it.arguments.iter().map(|argument| it.case(argument)));
+    let asserts: String = cases.map(|(call, result)| format!("assert {call} == {result}\n")).collect();
+    let hidden = format!("{}\n{asserts}", imports(&functions));
+    let first = &functions[0];
+    let (call, result) = first.case(&first.arguments[0]);
     let visible = format!(
-        "import unittest\n\n{}\n\nclass Tests(unittest.TestCase):\n    def test_{name}(self):\n        self.assertEqual({name}({}), {})\n",
+        "import unittest\n\n{}\n\nclass Tests(unittest.TestCase):\n    def test_{}(self):\n        self.assertEqual({call}, {result})\n",
         imports(&functions[..1]),
-        case.0,
-        case.1,
-        name = first.name,
+        first.name,
     );
     files.extend([
         ("README.md".to_owned(), format!("# {package}\n\nRun the tests with `python3 -m unittest`.\n")),
@@ -95,10 +195,11 @@ pub(super) fn draw(random: &mut Random, level: u32) -> Draw {
         ("tests/__init__.py".to_owned(), String::new()),
         (format!("tests/test_{package}.py"), visible),
     ]);
-    let symptom = format!("`{}({})` should return `{}`, but does not", first.name, case.0, case.1);
+    let symptom = format!("`{call}` should return `{result}`, but does not");
+    let request = "Fix the function, so that it does what its docstring says.";
     let instruction = match level {
-        1 => format!("In /app/{package}/{}.py, {symptom}. Fix the bug.", first.module),
-        2 => format!("In the package /app/{package}, {symptom}. Fix the bug."),
+        1 => format!("In /app/{package}/{}.py, {symptom}. {request}", first.module),
+        2 => format!("In the package /app/{package}, {symptom}. {request}"),
         _ => format!(
             "Two functions in /app/{package} do not do what their docstrings say. For one, {symptom}. Fix both."
         ),
@@ -110,114 +211,5 @@ pub(super) fn draw(random: &mut Random, level: u32) -> Draw {
         ("tests", tests),
         ("solution", json!(fixes.join("\n"))),
     ];
-    // The failing call, so that no level trains on one that another holds out.
-    Draw::new(symptom, columns)
-}
-
-fn functions(random: &mut Random) -> Vec<Function> {
-    prices(random).into_iter().chain(lists(random)).chain(texts(random)).collect()
-}
-
-fn prices(random: &mut Random) -> [Function; 3] {
-    let (free, fee, percent, size) = (random.int(20..=200), random.int(2..=15), random.int(5..=45), random.int(3..=40));
-    let more: Vec<_> = (0..5).map(|_| random.int(1..=400)).collect();
-    let after = |first: [i64; 2]| first.into_iter().chain(more.clone());
-    [
-        Function::new(
-            ("prices", "shipping", "total"),
-            format!("0 for a total of {free} or more, and otherwise {fee}"),
-            format!("if total >= {free}:\n    return 0\nreturn {fee}"),
-            [(">=", ">"), (">=", "<=")],
-            after([free, free - 1]).chain([free + 1, 0]),
-            |&total| if total >= free { 0 } else { fee },
-        ),
-        Function::new(
-            ("prices", "discounted", "price"),
-            format!("the price less {percent} percent, rounded down"),
-            format!("return price * (100 - {percent}) // 100"),
-            [("100 -", "100 +"), ("//", "%")],
-            after([random.int(50..=900), 100 * random.int(1..=9)]),
-            |price| price * (100 - percent) / 100,
-        ),
-        Function::new(
-            ("prices", "boxes", "items"),
-            format!("the fewest boxes of {size} that hold the items"),
-            format!("return (items + {size} - 1) // {size}"),
-            [(" - 1", ""), (&format!("(items + {size} - 1)"), "items")],
-            after([size * random.int(1..=9), size * random.int(1..=9) + 1]).chain([0]),
-            |items| items / size + i64::from(items % size > 0),
-        ),
-    ]
-}
-
-fn lists(random: &mut Random) -> [Function; 3] {
-    let (bound, top, fee) = (random.int(5..=60), 2 + random.below(3), random.int(2..=30));
-    // Distinct numbers above 1, with `bound` and something larger among them.
-    let mut list = || {
-        let mut values =
-            vec![bound, bound + random.int(1..=9), bound + random.int(10..=19), bound + random.int(20..=39), bound - 3];
-        random.shuffle(&mut values);
-        values
-    };
-    let mut all: Vec<_> = (0..6).map(|_| list()).collect();
-    all.extend([Vec::new(), vec![bound + 1]]);
-    [
-        Function::new(
-            ("stats", "count_above", "values"),
-            format!("how many of the values are greater than {bound}"),
-            format!("return sum(1 for value in values if value > {bound})"),
-            [(" > ", " >= "), ("sum(1", "sum(value")],
-            all.clone(),
-            |values| values.iter().filter(|&&value| value > bound).count(),
-        ),
-        Function::new(
-            ("stats", "largest", "values"),
-            format!("the {top} largest values, largest first"),
-            format!("return sorted(values, reverse=True)[:{top}]"),
-            [(", reverse=True", ""), ("[:", "[1:")],
-            all.clone(),
-            |values| {
-                let mut sorted = values.clone();
-                sorted.sort_unstable_by(|a, b| b.cmp(a));
-                sorted.into_iter().take(top).collect::<Vec<_>>()
-            },
-        ),
-        Function::new(
-            ("stats", "total_due", "amounts"),
-            format!("the sum of the amounts, plus a fee of {fee}"),
-            format!("total = {fee}\nfor amount in amounts:\n    total += amount\nreturn total"),
-            [("+=", "="), ("in amounts", "in amounts[1:]")],
-            all,
-            |amounts| fee + amounts.iter().sum::<i64>(),
-        ),
-    ]
-}
-
-fn texts(random: &mut Random) -> [Function; 2] {
-    let (most, width, prefix) = (4 + random.below(8), 4 + random.below(4), random.pick(&["INV", "ORD", "REF", "SKU"]));
-    let mut word =
-        |length: usize| (0..length).map(|_| random.pick(&['a', 'e', 'l', 'n', 'o', 'r', 's', 't'])).collect::<String>();
-    let words = [most, 2 * most + 1, most + 1, most - 1, 0, most, most + 4].map(&mut word);
-    let numbers =
-        [1..=999, 1..=999, 1..=9, 10..=99, 1000..=9999, 10_000_000..=99_999_999].map(|range| random.int(range));
-    [
-        Function::new(
-            ("labels", "shorten", "text"),
-            format!(
-                "the text if it has {most} characters or fewer, and otherwise its first {most} followed by three dots"
-            ),
-            format!("if len(text) <= {most}:\n    return text\nreturn text[:{most}] + \"...\""),
-            [("<=", "<"), (&format!("[:{most}]"), &format!("[{most}:]"))],
-            words,
-            |text| if text.len() <= most { text.clone() } else { format!("{}...", &text[..most]) },
-        ),
-        Function::new(
-            ("labels", "reference", "number"),
-            format!("{prefix}, a hyphen, and the number with leading zeros up to {width} digits"),
-            format!("return \"{prefix}-\" + str(number).rjust({width}, \"0\")"),
-            [("rjust", "ljust"), ("\"0\"", "\" \"")],
-            numbers,
-            |number| format!("{prefix}-{number:0width$}"),
-        ),
-    ]
+    Draw::new(first.right.key(), columns)
 }

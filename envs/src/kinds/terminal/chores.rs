@@ -24,17 +24,29 @@ const SAME_TREE: &str = "found=$(cd /app && { find FILE ! -type d; grep -r '' FI
 
 type Files = BTreeMap<String, String>;
 
+struct Chore {
+    instruction: String,
+    files: Files,
+    test: String,
+    expected: String,
+    solution: String,
+}
+
 pub(super) fn draw(random: &mut Random, level: u32) -> Draw {
-    let name = format!("{}-{}", random.pick(&TOPICS), random.int(10..=99));
-    let chores: [fn(&mut Random, &str) -> Draw; 3] = match level {
+    let chores: [fn(&mut Random, &str) -> Chore; 3] = match level {
         1 => [count_lines, copy_line, sort_names],
         2 => [sum_column, find_largest, change_setting],
         _ => [count_in_tree, find_file, tidy],
     };
-    random.pick(&chores)(random, &name)
-}
-
-fn task(instruction: String, files: Files, test: String, expected: String, solution: String) -> Draw {
+    let (chore, mut topics) = (random.pick(&chores), TOPICS);
+    random.shuffle(&mut topics);
+    let mut named = |topic: &str| {
+        let name = format!("{topic}-{}", random.int(10..=99));
+        chore(random, &name)
+    };
+    let Chore { instruction, mut files, test, expected, solution } = named(topics[0]);
+    // Beside files of the same sort, no command finds the right one without the instruction.
+    files.extend(topics[1..3].iter().flat_map(|topic| named(topic).files));
     let tests = json!({ "test.sh": test, "expected.txt": expected });
     let columns =
         [("instruction", json!(instruction)), ("files", json!(files)), ("tests", tests), ("solution", json!(solution))];
@@ -42,22 +54,29 @@ fn task(instruction: String, files: Files, test: String, expected: String, solut
 }
 
 /// A task whose result is what `command` prints.
-fn answer(what: String, files: Files, expected: impl ToString, command: String) -> Draw {
-    let test = SAME_TEXT.replace("FILE", "/app/answer.txt");
-    let instruction = format!("{what} Write only that to /app/answer.txt.");
-    task(instruction, files, test, expected.to_string(), format!("{command} > /app/answer.txt"))
+fn answer(what: String, files: Files, expected: impl ToString, command: String) -> Chore {
+    Chore {
+        instruction: format!("{what} Write only that to /app/answer.txt."),
+        files,
+        test: SAME_TEXT.replace("FILE", "/app/answer.txt"),
+        expected: expected.to_string(),
+        solution: format!("{command} > /app/answer.txt"),
+    }
 }
 
 fn one_file(name: &str, lines: &[String]) -> Files {
     Files::from([(name.to_owned(), lines.join("\n") + "\n")])
 }
 
-/// Every severity occurs, and no two lines are alike.
+/// No two lines are alike. Logs differ much in length and in their severities, so no count is a good guess.
 fn log(random: &mut Random) -> Vec<String> {
-    let mut severities: Vec<_> = (0..random.int(8..=40)).map(|_| random.pick(&SEVERITIES)).chain(SEVERITIES).collect();
+    let usual = SEVERITIES.map(|_| random.pick(&SEVERITIES));
+    let mut severities: Vec<_> = (0..random.int(20..=90)).map(|_| random.pick(&usual)).collect();
+    severities.extend(SEVERITIES.into_iter().flat_map(|severity| vec![severity; 1 + random.below(12)]));
     random.shuffle(&mut severities);
-    let line =
-        |(minute, severity)| format!("09:{minute:02} {severity} {} {}", random.pick(&TOPICS), random.pick(&EVENTS));
+    let line = |(at, severity)| {
+        format!("{:02}:{:02} {severity} {} {}", 9 + at / 60, at % 60, random.pick(&TOPICS), random.pick(&EVENTS))
+    };
     severities.into_iter().enumerate().map(line).collect()
 }
 
@@ -65,33 +84,41 @@ fn count(lines: &[String], word: &str) -> usize {
     lines.iter().filter(|line| line.contains(word)).count()
 }
 
-fn count_lines(random: &mut Random, name: &str) -> Draw {
+fn count_lines(random: &mut Random, name: &str) -> Chore {
     let (lines, word, file) = (log(random), random.pick(&SEVERITIES), format!("{name}.log"));
-    let what = format!("Find how many lines of /app/{file} contain {word}.");
-    answer(what, one_file(&file, &lines), count(&lines, word), format!("grep -c {word} /app/{file}"))
+    let found = count(&lines, word);
+    let (verb, option, found) =
+        random.pick(&[("contain", "-c", found), ("do not contain", "-vc", lines.len() - found)]);
+    let what = format!("Find how many lines of /app/{file} {verb} {word}.");
+    answer(what, one_file(&file, &lines), found, format!("grep {option} {word} /app/{file}"))
 }
 
-fn copy_line(random: &mut Random, name: &str) -> Draw {
-    let (lines, number, file) = (log(random), 2 + random.below(10), format!("{name}.log"));
+fn copy_line(random: &mut Random, name: &str) -> Chore {
+    let (lines, number, file) = (log(random), 2 + random.below(20), format!("{name}.log"));
     let what = format!("Find line {number} of /app/{file}.");
     answer(what, one_file(&file, &lines), &lines[number - 1], format!("sed -n {number}p /app/{file}"))
 }
 
-fn sort_names(random: &mut Random, name: &str) -> Draw {
+fn sort_names(random: &mut Random, name: &str) -> Chore {
     let mut names: Vec<_> = (0..random.int(8..=20)).map(|_| random.pick(&PEOPLE).to_owned()).collect();
     names.push(names[0].clone());
-    let file = format!("{name}.txt");
-    let what = format!("List the names in /app/{file} in alphabetical order, each once and on a line of its own.");
-    let sorted: Vec<_> = BTreeSet::from_iter(names.iter().map(String::as_str)).into_iter().collect();
-    answer(what, one_file(&file, &names), sorted.join("\n"), format!("sort -u /app/{file}"))
+    let (file, left_out) = (format!("{name}.txt"), &names[random.below(names.len())]);
+    let what = format!(
+        "List the names in /app/{file} other than {left_out} in alphabetical order, each once and on a line of its own."
+    );
+    let sorted = Vec::from_iter(names.iter().map(String::as_str).filter(|it| it != left_out).collect::<BTreeSet<_>>());
+    answer(what, one_file(&file, &names), sorted.join("\n"), format!("grep -vx {left_out} /app/{file} | sort -u"))
 }
 
-type Sale = (&'static str, &'static str, i64);
+type Sale = (String, &'static str, i64);
 
 /// A table in which no two amounts are equal, and a city that it names.
 fn sales(random: &mut Random, name: &str) -> (Vec<Sale>, Files, &'static str) {
     let mut sales: Vec<Sale> = (0..random.int(12..=30))
-        .map(|index| (random.pick(&PEOPLE), random.pick(&CITIES), 30 * random.int(0..=40) + index))
+        .map(|index| {
+            let person = format!("{}.{}", random.pick(&PEOPLE), &random.pick(&PEOPLE)[..1]);
+            (person, random.pick(&CITIES), 30 * random.int(0..=40) + index)
+        })
         .collect();
     let city = sales[0].1;
     sales[1].1 = city;
@@ -101,22 +128,22 @@ fn sales(random: &mut Random, name: &str) -> (Vec<Sale>, Files, &'static str) {
     (sales, one_file(&format!("{name}.csv"), &lines), city)
 }
 
-fn sum_column(random: &mut Random, name: &str) -> Draw {
+fn sum_column(random: &mut Random, name: &str) -> Chore {
     let (sales, files, city) = sales(random, name);
     let total: i64 = sales.iter().filter(|sale| sale.1 == city).map(|sale| sale.2).sum();
     let command = format!("awk -F, '$2 == \"{city}\" {{ total += $3 }} END {{ print total }}' /app/{name}.csv");
     answer(format!("Find the total amount for the city {city} in /app/{name}.csv."), files, total, command)
 }
 
-fn find_largest(random: &mut Random, name: &str) -> Draw {
+fn find_largest(random: &mut Random, name: &str) -> Chore {
     let (sales, files, city) = sales(random, name);
-    let person = sales.iter().filter(|sale| sale.1 == city).max_by_key(|sale| sale.2).map_or("", |sale| sale.0);
+    let person = sales.iter().filter(|sale| sale.1 == city).max_by_key(|sale| sale.2).map_or("", |sale| &sale.0);
     let command = format!("grep ,{city}, /app/{name}.csv | sort -t, -k3,3n | tail -n 1 | cut -d, -f1");
     let what = format!("Find the name on the row of /app/{name}.csv that has the largest amount for the city {city}.");
     answer(what, files, person, command)
 }
 
-fn change_setting(random: &mut Random, name: &str) -> Draw {
+fn change_setting(random: &mut Random, name: &str) -> Chore {
     // Some keys end in others, so that a careless replacement changes two.
     let mut keys = ["port", "admin_port", "timeout", "read_timeout", "workers", "max_workers", "retries"];
     random.shuffle(&mut keys);
@@ -126,23 +153,23 @@ fn change_setting(random: &mut Random, name: &str) -> Draw {
     lines[at] = format!("{key} = {value}");
     let instruction = format!("In /app/{file}, set {key} to {value}, and leave everything else as it is.");
     let solution = format!("sed -i 's/^{key} = .*/{key} = {value}/' /app/{file}");
-    task(instruction, files, SAME_TEXT.replace("FILE", &format!("/app/{file}")), lines.join("\n"), solution)
+    let test = SAME_TEXT.replace("FILE", &format!("/app/{file}"));
+    Chore { instruction, files, test, expected: lines.join("\n"), solution }
 }
 
-/// Paths at several depths under `name`, with each of two endings at least twice.
-fn tree(random: &mut Random, name: &str, endings: [&str; 2]) -> Vec<String> {
-    let mut topics = TOPICS;
-    random.shuffle(&mut topics);
-    let count = 6 + random.below(4);
-    let path = |(index, topic): (usize, &&str)| {
-        format!("{name}/{}{topic}.{}", random.pick(&["", "old/", "new/", "old/2019/"]), endings[index % 2])
+/// Paths at several depths under `name`, with each of the endings at least twice.
+fn tree(random: &mut Random, name: &str, endings: &[&str]) -> Vec<String> {
+    let (count, first) = (2 * endings.len() + random.below(4), 1 + random.below(20));
+    let path = |index: usize| {
+        let (folder, topic) = (random.pick(&["", "old/", "new/", "old/2019/"]), random.pick(&TOPICS));
+        format!("{name}/{folder}{topic}{}.{}", first + index, endings[index % endings.len()])
     };
-    topics.iter().take(count).enumerate().map(path).collect()
+    (0..count).map(path).collect()
 }
 
-fn count_in_tree(random: &mut Random, name: &str) -> Draw {
+fn count_in_tree(random: &mut Random, name: &str) -> Chore {
     let (mut files, mut total, word) = (Files::new(), 0, random.pick(&SEVERITIES));
-    for path in tree(random, name, ["log", "txt"]) {
+    for path in tree(random, name, &["log", "txt"]) {
         let lines = log(random);
         total += if path.ends_with(".log") { count(&lines, word) } else { 0 };
         files.extend(one_file(&path, &lines));
@@ -151,8 +178,8 @@ fn count_in_tree(random: &mut Random, name: &str) -> Draw {
     answer(what, files, total, format!("grep -r --include='*.log' {word} /app/{name} | grep -c ."))
 }
 
-fn find_file(random: &mut Random, name: &str) -> Draw {
-    let (paths, first) = (tree(random, name, ["md", "txt"]), random.int(1000..=9000));
+fn find_file(random: &mut Random, name: &str) -> Chore {
+    let (paths, first) = (tree(random, name, &["md", "txt", "rst"]), random.int(1000..=9000));
     let files = (first..).zip(&paths).map(|(ticket, path)| (path.clone(), format!("Notes\nSee ticket T{ticket}.\n")));
     let at = random.below(paths.len());
     let ticket = first + at as i64;
@@ -161,21 +188,19 @@ fn find_file(random: &mut Random, name: &str) -> Draw {
     answer(what, files.collect(), file, format!("basename \"$(grep -rl T{ticket} /app/{name})\""))
 }
 
-fn tidy(random: &mut Random, name: &str) -> Draw {
-    let ending = random.pick(&["bak", "orig", "swp"]);
-    let paths = tree(random, name, [ending, "txt"]);
+fn tidy(random: &mut Random, name: &str) -> Chore {
+    let mut endings = ["bak", "csv", "json", "log", "md", "old", "orig", "out", "part", "swp", "tmp", "txt"];
+    random.shuffle(&mut endings);
+    let (paths, [first, second, ..]) = (tree(random, name, &endings[..5]), endings);
     let files: Files = paths.into_iter().map(|path| (path, format!("{}\n", random.pick(&EVENTS)))).collect();
-    let kept = files
-        .iter()
-        .filter(|(path, _)| !path.ends_with(ending))
-        .map(|(path, text)| format!("{path}\n{path}:{text}"))
-        .collect();
-    let instruction = format!("Delete every .{ending} file under /app/{name}, at any depth, and keep the other files.");
-    task(
-        instruction,
+    let kept = files.iter().filter(|(path, _)| !path.ends_with(first) && !path.ends_with(second));
+    Chore {
+        instruction: format!(
+            "Delete every .{first} and .{second} file under /app/{name}, at any depth, and keep the other files."
+        ),
+        test: SAME_TREE.replace("FILE", name),
+        expected: kept.map(|(path, text)| format!("{path}\n{path}:{text}")).collect(),
+        solution: format!("find /app/{name} '(' -name '*.{first}' -o -name '*.{second}' ')' -delete"),
         files,
-        SAME_TREE.replace("FILE", name),
-        kept,
-        format!("find /app/{name} -name '*.{ending}' -delete"),
-    )
+    }
 }
