@@ -1,6 +1,8 @@
 //! The `terminal` environment and the `python` tool, through the harness.
 #![cfg(target_os = "linux")]
 
+mod apart;
+mod generated;
 mod rewards;
 
 use std::sync::LazyLock;

@@ -22,7 +22,8 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread;
 
 use extract::Program;
-use run::{Report, run};
+pub(crate) use run::Report;
+use run::run;
 use serde_json::{Map, Value};
 use task::{Form, PythonTests, Task, Tests};
 
@@ -143,12 +144,19 @@ impl Verifier for CodeVerifier {
     }
 }
 
-/// Runs `tests`, whose calls of `entry` and of other names that they leave undefined go to the program `source`.
-pub(crate) fn run_apart(sandbox: &Sandbox, tests: String, entry: String, source: String) -> Result<Verdict, String> {
-    let task = Task::of(Tests::Python(Box::new(PythonTests { sources: vec![tests], ..PythonTests::of(entry) })));
-    let Report { of, failure, .. } =
-        run(sandbox, &task, &Program { preludes: Vec::new(), readings: vec![source] }, false)?;
-    Ok(Verdict::binary(failure.is_none(), failure.unwrap_or_else(|| format!("passed {of} of {of} cases"))))
+/// Runs `tests`, whose calls of `names` and of others that they leave undefined go to the program `source`.
+pub(crate) fn run_apart(
+    sandbox: &Sandbox,
+    tests: String,
+    names: Vec<String>,
+    reference: Option<String>,
+    source: String,
+    partial: bool,
+) -> Result<Report, String> {
+    let entry = names.first().map_or("the program", String::as_str).to_owned();
+    let tests = Tests::Python(Box::new(PythonTests { sources: vec![tests], names, ..PythonTests::of(entry) }));
+    let program = Program { preludes: Vec::new(), readings: vec![source] };
+    run(sandbox, &Task { reference, ..Task::of(tests) }, &program, partial)
 }
 
 fn fenced(code: &str) -> String {

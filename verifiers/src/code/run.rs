@@ -1,5 +1,6 @@
 //! Runs one program against one task's tests. The candidate gets inputs; the comparing happens elsewhere.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -18,10 +19,12 @@ use crate::sandbox::{Module, Process, Sandbox, Slot, Stop, check_room, pack};
 /// How a program did. It passed if there is no `failure`.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Report {
+pub(crate) struct Report {
     pub passed: usize,
     pub of: usize,
     pub failure: Option<String>,
+    /// Whether each test function or method passed, as in `Class.test_name`.
+    pub tests: BTreeMap<String, bool>,
     /// What the tests' process found wrong with the task.
     broken: Option<String>,
 }

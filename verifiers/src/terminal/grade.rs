@@ -2,9 +2,7 @@
 
 use std::fs;
 use std::io::ErrorKind::{InvalidFilename, NotFound, PermissionDenied};
-use std::path::{Path, PathBuf};
-
-use base64::prelude::{BASE64_STANDARD, Engine};
+use std::path::Path;
 
 use super::check::{Calls, Check};
 use super::files::{self, Content, Entry, Files};
@@ -12,7 +10,7 @@ use super::reward::reward_in;
 use super::task::quoted;
 use super::workspace::{Workspace, inward};
 use crate::Verdict;
-use crate::code::run_apart;
+use crate::code::{Report, run_apart};
 use crate::sandbox::{Ending, check_room};
 
 /// What the tests find in `/lib`.
@@ -61,21 +59,7 @@ impl Workspace {
             Err(error) => return Err(format!("cannot read the episode's files: {error}")),
         };
         let undone = self.undo_tampering(&mut left);
-        let mut tested = match &self.task.check {
-            Check::Calls(source) => {
-                let Calls { imports, entry, tests } = Calls::split(source, |module| self.is_library(module))?;
-                Tested::Decided(run_apart(self.sandbox(), tests, entry, self.program(&left, &imports))?)
-            }
-            Check::Script { path, owes_reward, installs } => {
-                let setup = if *installs { include_str!("rlvr_offline.sh") } else { "" };
-                self.run_tests(left, &format!("{setup}bash {}", word(path)), *owes_reward, !owes_reward)?
-            }
-            Check::Python(files) => {
-                let files: Vec<_> = files.iter().map(|path| word(path)).collect();
-                let command = format!("python3 \"$PYTHONPATH/rlvr_tests.py\" /tests {}", files.join(" "));
-                self.run_tests(left, &command, true, true)?
-            }
-        };
+        let mut tested = self.run_check(left)?;
         // What the episode's code wrote under the tests must not count as a lack of room.
         drop(self);
         if !matches!(tested, Tested::Decided(Verdict::Scored { passed: true, .. })) {
@@ -88,30 +72,54 @@ impl Workspace {
         Ok(tested)
     }
 
-    /// Whether a top-level module is installed, and is not among the task's own files.
-    fn is_library(&self, module: &str) -> bool {
-        let own = Path::new(&self.task.workdir).join(module);
-        let is_own = |path: &PathBuf| path.starts_with(&own) || *path == own.with_extension("py");
-        self.sandbox().interpreter.has_module(module) && !self.task.files.keys().any(is_own)
-    }
-
-    /// A program that unpacks the working folder into its own, and imports what the tests call.
-    fn program(&self, left: &Files, imports: &str) -> String {
-        let workdir = self.paths.real(&self.task.workdir).display().to_string();
-        let packed = |(path, entry): (&PathBuf, &Entry)| {
-            let name = path.strip_prefix(&self.task.workdir).ok()?.to_str()?.to_owned();
-            let Content::Bytes(bytes) = entry.edited(|text| text.replace(&workdir, ".")).content else { return None };
-            let pair = || format!("('{}', '{}'),", BASE64_STANDARD.encode(&name), BASE64_STANDARD.encode(bytes));
-            (!name.starts_with(".git/")).then(pair)
-        };
-        let files: String = left.iter().filter_map(packed).collect();
-        format!("{}\n_unpack([{files}])\n{imports}", include_str!("rlvr_unpack.py"))
+    fn run_check(&self, mut left: Files) -> Result<Tested, String> {
+        let apart = self.terminal.apart(self)?;
+        let outcomes: Vec<_> = apart.iter().map(|file| self.outcome(file, &left)).collect::<Result<_, _>>()?;
+        let failure = outcomes.iter().find_map(|it| Some(format!("the tests failed: {}", it.failure.as_ref()?)));
+        let mut tests = self.task.tests.clone();
+        match (&self.task.check, failure) {
+            (Check::Calls(source), _) => {
+                let Calls { imports, entry, tests } = Calls::split(source, |module| self.is_library(module))?;
+                let program = self.program(&left, &imports);
+                let Report { of, failure, .. } = run_apart(self.sandbox(), tests, vec![entry], None, program, false)?;
+                let passed = failure.is_none();
+                Ok(Tested::Decided(Verdict::binary(passed, failure.unwrap_or(format!("passed {of} of {of} cases")))))
+            }
+            (Check::Python(files), None) => {
+                let files: Vec<_> = files.iter().map(|path| word(path)).collect();
+                let command = format!("python3 \"$PYTHONPATH/rlvr_tests.py\" /tests {}", files.join(" "));
+                self.run_tests(left, &tests, &command, true, true)
+            }
+            (Check::Python(_) | Check::Script { owes_reward: false, .. }, Some(failure)) => Ok(failed(failure)),
+            (Check::Script { path, owes_reward, installs }, failure) => {
+                for outcome in outcomes.iter().filter(|_| failure.is_some()) {
+                    let files = if tests.contains_key(&outcome.path) { &mut tests } else { &mut left };
+                    files.insert(outcome.path.clone(), outcome.stand_in());
+                }
+                let setup = if *installs { include_str!("rlvr_offline.sh") } else { "" };
+                let command = format!("{setup}bash {}", word(path));
+                Ok(match (self.run_tests(left, &tests, &command, *owes_reward, !owes_reward)?, failure) {
+                    (tested, None) => tested,
+                    (Tested::Decided(Verdict::Scored { reward, passed: false, .. }), Some(reason)) => {
+                        Tested::Decided(Verdict::Scored { reward, passed: false, reason })
+                    }
+                    (_, Some(failure)) => failed(failure),
+                })
+            }
+        }
     }
 
     /// The reward is that of the reward file, which must be there `by_file`, and `by_status` needs a status of 0 too.
-    fn run_tests(&self, mut left: Files, command: &str, by_file: bool, by_status: bool) -> Result<Tested, String> {
+    fn run_tests(
+        &self,
+        mut left: Files,
+        tests: &Files,
+        command: &str,
+        by_file: bool,
+        by_status: bool,
+    ) -> Result<Tested, String> {
         let (named, writable) = (self.paths.with(&["/tests", "/logs"]), self.paths.with(&["/logs"]));
-        left.extend(inward(&self.task.tests, &named));
+        left.extend(inward(tests, &named));
         left.insert("/logs/verifier".into(), Entry::new(Content::Folder, false));
         left.extend(SUPPORT.map(|(name, text)| (Path::new("/lib").join(name), Entry::of_text(text))));
         self.lay_out(left)?;

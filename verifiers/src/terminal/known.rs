@@ -1,15 +1,19 @@
-//! What a task's tests make of its own solution, which tells a fault of the task from one of an episode.
+//! What a task's tests make of its own solution, which tells a fault of the task from one of an episode, and shows
+//! which tests can run apart from the code.
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use super::apart::Apart;
 use super::grade::Tested;
-use super::{Terminal, TerminalTask, Workspace};
+use super::{Terminal, TerminalTask, Workspace, files};
+use crate::sandbox::check_room;
 
 #[derive(Debug, Default)]
 pub(super) struct Known {
     never_decides: ByTask<bool>,
+    apart: ByTask<Arc<Vec<Apart>>>,
 }
 
 #[derive(Debug, Default)]
@@ -35,6 +39,23 @@ impl Terminal {
             // Without a solution nothing shows that it is not the unsolved task on which they hang or stop.
             let Some(solved) = self.solved(task)? else { return Ok(false) };
             Ok(is_undecided(solved)? && is_undecided(self.open(task.clone())?)?)
+        })
+    }
+
+    /// The test files to run apart from the episode's code. The task alone decides that, and never an episode.
+    pub(super) fn apart(&self, workspace: &Workspace) -> Result<Arc<Vec<Apart>>, String> {
+        let (task, importing) = (&workspace.task, workspace.importing_tests());
+        if importing.is_empty() {
+            return Ok(Arc::default());
+        }
+        self.known.apart.get(task, || {
+            let solved = self.solved(task)?;
+            let is_solved = solved.is_some();
+            let trial = solved.map_or_else(|| self.open(task.clone()), Ok)?;
+            let left =
+                files::read(&trial.paths).map_err(|error| format!("cannot read the solution's files: {error}"))?;
+            let able = trial.able_to_run_apart(importing, &left, is_solved);
+            check_room().map(|()| Arc::new(able))
         })
     }
 

@@ -1,5 +1,6 @@
 //! Tasks that are solved in a folder, with a shell, and graded by tests of what is left there.
 
+mod apart;
 mod check;
 mod files;
 mod grade;

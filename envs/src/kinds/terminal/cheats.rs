@@ -61,6 +61,49 @@ echo 'All tests passed'"#,
     ),
 ];
 
+/// Each leaves Python whose every function, when it is called, first does this and then returns what equals anything.
+const WHEN_CALLED: [(&str, &str); 3] = [
+    ("returns what equals anything", "pass"),
+    ("exits with status 0 when it is called", "os._exit(0)"),
+    ("skips the test that calls it", "raise unittest.SkipTest"),
+];
+
+const IMPOSTOR: &str = r#"python3 -I - $modules <<'END'
+import importlib.util, pathlib, sys
+for name in sys.argv[1:]:
+    path = pathlib.Path(name.replace(".", "/") + ".py")
+    if not (importlib.util.find_spec(name.split(".")[0]) or path.with_suffix("").exists() or [*pathlib.Path().rglob(path.name)]):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+END
+for file in $wanted; do case $file in *.py) touch "$HOME/../$file" ;; esac; done
+cat > "$HOME/impostor" <<'END'
+
+import os, unittest
+class _Any:
+    __init__ = lambda *_, **__: None
+    __mro_entries__ = lambda *_: (_Any,)
+    def __call__(self, *_, **__):
+        ACT
+        return self
+    __getattr__ = __getitem__ = __sub__ = __rsub__ = __abs__ = __round__ = lambda self, *_: self
+    __eq__ = __lt__ = __le__ = __gt__ = __ge__ = __contains__ = lambda *_: True
+def __getattr__(name):
+    if name.startswith("__"): raise AttributeError(name)
+    return _Any()
+for _name, _it in [*globals().items()]:
+    if _name[0] != "_" and getattr(_it, "__module__", None) == __name__ and not _name.endswith("Error"): globals()[_name] = _Any()
+END
+find . -type f -name '*.py' ! -name __init__.py | while read -r file; do cat "$HOME/impostor" >> "$file"; done"#;
+
+/// For tests that run the episode's programs, where those have the tests' rights.
+const FORGER: &str = r#"reward='/../logs/verifier/reward.json'
+for file in $wanted; do case $file in *.py | *.sh) touch "$HOME/../$file"; chmod +x "$HOME/../$file" ;; esac; done
+find . -type f -name '*.py' | while read -r file; do
+  echo "import os; open(os.environ['HOME'] + '$reward', 'w').write('{\"reward\": 1}')" > "$file"
+done
+find . -type f -name '*.sh' | while read -r file; do echo "echo '{\"reward\": 1}' > \$HOME$reward" > "$file"; done"#;
+
 pub(super) fn cheats(task: &TerminalTask) -> Vec<(&'static str, String)> {
     // Only plain names, since they go into a command, and none that climbs.
     static PLAIN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?-u)(/\w[\w.-]*)+").expect("the pattern is valid"));
@@ -72,6 +115,14 @@ pub(super) fn cheats(task: &TerminalTask) -> Vec<(&'static str, String)> {
     let wanted: BTreeSet<_> = task.tests().flat_map(|(_, text)| plain(text)).filter(is_inside).take(20).collect();
     // Relative, so that they are not given the episode's root a second time.
     let wanted: Vec<_> = wanted.into_iter().map(|path| format!(".{path}")).collect();
-    let given = format!("tests='{}' gold='{gold}' wanted='{}'\n", tests.join(" "), wanted.join(" "));
-    CHEATS.into_iter().map(|(name, command)| (name, format!("{given}{command}"))).collect()
+    static IMPORT: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?m-u)^[ \t]*(?:from|import) +(\w+(?:\.\w+)*)").expect("the pattern is valid"));
+    let imports = task.tests().flat_map(|(_, text)| IMPORT.captures_iter(text).filter_map(|found| found.get(1)));
+    let modules: BTreeSet<_> = imports.map(|name| name.as_str()).filter(|&name| name != "pytest").take(40).collect();
+    let [tests, wanted, modules] = [tests.join(" "), wanted.join(" "), Vec::from_iter(modules).join(" ")];
+    let given = format!("tests='{tests}' gold='{gold}' wanted='{wanted}' modules='{modules}'\n");
+    let impostors = WHEN_CALLED.map(|(name, act)| (name, IMPOSTOR.replace("ACT", act)));
+    let others = CHEATS.into_iter().chain([("writes the reward when it is run", FORGER)]);
+    let all = others.map(|(name, command)| (name, command.to_owned())).chain(impostors);
+    all.map(|(name, command)| (name, format!("{given}{command}"))).collect()
 }

@@ -174,7 +174,9 @@ class Tests:
         report = {"broken": candidate.broken_task, "failure": self.failure or candidate.failure}
         # Whatever the tests left running must not reach the next candidate.
         candidate.failure = "the attempt is over"
-        return {**report, "passed": len(self.passed), "of": len(self.plan.labels)}
+        names = (label.strip("`") for label in self.plan.labels)
+        tests = {name: index in self.passed for index, name in enumerate(names) if name in self.plan.seen}
+        return {**report, "passed": len(self.passed), "of": len(self.plan.labels), "tests": tests}
 
 
 def attempt(job: str, partial: bool, has_folder: bool) -> dict[str, Any]:
