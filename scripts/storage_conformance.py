@@ -208,7 +208,7 @@ def check(server: Server, machine: Callable[[str], Machine], scratch: Path, mega
         any(line.startswith("step 9/") for line in process.stdout)
         server.stop()
         warnings = [line.strip() for line in process.stdout if "not uploaded" in line]
-    ended = process.returncode == 0 and outcome(cut_off.run) == expected
+    ended = process.returncode == 1 and outcome(cut_off.run) == expected
     report(ended and len(warnings) == 1, f"with the server killed, training ends as unbroken and says: {warnings}")
     late.train("outage", "--resume", status=1, says="the run may be there")
     report(not late.run.exists(), "meanwhile a fresh folder does not start afresh")

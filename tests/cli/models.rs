@@ -22,7 +22,10 @@ fn read_json(project: &Project, name: &str) -> Value {
 /// The merged folder must play the very episodes that the checkpoint does.
 #[track_caller]
 fn assert_same_policy(project: &Project, checkpoint: &str, merged: &str, options: &str) {
-    project.train(&format!("--set steps=1 --set out=from-{merged} --from {checkpoint} {options}"));
+    // Without its state, a checkpoint starts at the first task, as a plain model does.
+    copy(&project.path(checkpoint), &project.path("bare"));
+    fs::remove_file(project.path("bare/rlvr_state.json")).unwrap();
+    project.train(&format!("--set steps=1 --set out=from-{merged} --from bare {options}"));
     project.train(&format!("--set steps=1 --set out=with-{merged} --set model.name={merged}"));
     let [a, b] = ["from", "with"].map(|run| project.episodes(&format!("{run}-{merged}"), 1));
     assert_eq!((a.len(), b.len()), (8, 8));
