@@ -135,7 +135,7 @@ pub fn is_warm_start(dir: &Path) -> bool {
     !dir.join(crate::layout::OPENING).exists() && [ORIGIN, SIGNATURE].iter().any(|name| dir.join(name).exists())
 }
 
-/// Checks a warm start's folder, or one of its checkpoints. Every signature must be by one of `pinned`, if there are any.
+/// Checks a warm start's folder, or one of its checkpoints. Any `pinned` keys are the only ones accepted.
 pub fn verify_warm_start(dir: &Path, pinned: &[PublicKey]) -> Result<WarmReport> {
     if !dir.join(SIGNATURE).exists() {
         return Err(Error::Input(format!(

@@ -43,7 +43,7 @@ fn a_refusal_names_the_place_and_the_cause() {
         ("", &["sft.learning_rate=1"], &["did you mean `sft.lr`"]),
         ("", &["grpo.per_device_train_batch_size=8"], &["did you mean `sampling.prompts`"]),
         ("", &["lora.lora_alpha=8"], &["did you mean `lora.alpha`"]),
-        ("", &["optim.lr=fast"], &["--set optim.lr=fast", "a number"]),
+        ("", &["optim.lr=fast"], &["--set optim.lr:", "\"fast\"", "a number"]),
         ("", &["steps=1.5"], &["a whole number"]),
         ("", &["steps=0"], &["--set steps=0", "from 1"]),
         ("", &["steps"], &["KEY=VALUE"]),
