@@ -1,18 +1,23 @@
 //! Tries an environment's rewards with answers whose verdicts are known, and looks for repeated tasks.
 
+mod lazy;
+mod wordings;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 use rlvr_verifiers::{Attempt, Verdict};
 
+pub use self::lazy::{Earned, Lazy};
+pub use self::wordings::Worded;
 use crate::action::Action;
 use crate::assembled::Assembled;
 use crate::config::RewardKind;
 use crate::environment::{Environment, Task};
 use crate::error::quote;
 use crate::load::Loaded;
-use crate::play::follow;
+use crate::play::{Played, follow};
 use crate::preview::Golds;
 use crate::report::{Case, Finding, Report, Severity};
 use crate::tasks::{Tasks, Taskset, asked};
@@ -37,6 +42,8 @@ pub fn audit(loaded: &Loaded, limit: Option<usize>) -> Report {
         probes_failed: 0,
         first_task: loaded.preview(),
         golds: Golds::of(env, limit.map_or(usize::MAX, |limit| limit.max(GOLD_SAMPLE))),
+        lazy: None,
+        wordings: Vec::new(),
         findings: Vec::new(),
     };
     let mut found: BTreeMap<Problem, (Severity, usize, Vec<Case>)> = BTreeMap::new();
@@ -65,11 +72,37 @@ pub fn audit(loaded: &Loaded, limit: Option<usize>) -> Report {
         report.findings.push(Finding { severity, check, summary, cases });
     }
     report.findings.extend(without_oracles(env));
+    report.findings.extend(mangled_golds(&report.golds));
     report.findings.extend(many_text_only(&report.golds));
     report.findings.extend(letters_without_options(env, &report.golds));
     report.findings.extend(repeats(&env.train, &env.eval));
     report.findings.sort_by_key(|finding| Reverse(finding.severity));
     report
+}
+
+impl Loaded {
+    /// The [`audit`], and what takes too long for the start of a run: lazy policies, and the oracle in other words.
+    pub fn check(&self, limit: Option<usize>) -> Report {
+        let (mut report, limit) = (audit(self, limit), limit.unwrap_or(usize::MAX));
+        // A reward that cannot grade would only fail, or time out, many more times.
+        let is_broken = |found: &Finding| {
+            matches!((found.check, found.severity), ("ungradable", Severity::Fatal) | ("lost_worker", _))
+        };
+        if report.findings.iter().any(is_broken) {
+            return report;
+        }
+        let ((lazy, solved), (wordings, failed)) =
+            (lazy::measure(&self.inner, limit), wordings::measure(&self.inner, limit));
+        (report.lazy, report.wordings) = (Some(lazy), wordings);
+        report.findings.extend(solved.into_iter().chain(failed));
+        report.findings.sort_by_key(|finding| Reverse(finding.severity));
+        report
+    }
+
+    /// Only the lazy policies of a [`check`](Self::check).
+    pub fn lazy(&self, limit: Option<usize>) -> Lazy {
+        lazy::measure(&self.inner, limit.unwrap_or(usize::MAX)).0
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -151,13 +184,9 @@ fn try_task(env: &Assembled, task: &Task) -> Trial {
             Err(cause) => return Trial { problems: vec![(Problem::OracleFails, cause)], ..trial },
         }
     }
-    let played: Vec<_> =
-        probes.iter().map(|(_, script)| script).chain(&oracle).map(|script| attempt(env, task, script)).collect();
-    let attempts: Vec<_> = played.iter().flatten().cloned().collect();
-    let mut scored = env.score(task, &attempts).into_iter().map(|score| score.verdict);
-    let verdict =
-        |played: Result<_, _>| played.map_or_else(|cause| Some(Verdict::ungradable(cause)), |_| scored.next());
-    let mut verdicts: Vec<_> = played.into_iter().filter_map(verdict).collect();
+    let scripts = probes.iter().map(|(_, script)| script).chain(&oracle);
+    let played = scripts.map(|script| follow(env, task, 0, env.table.max_turns.unwrap_or_default(), script.clone()));
+    let mut verdicts = verdicts(env, task, played.collect());
 
     // A TRL function may return `None` for what it cannot parse, so only a task on which nothing is scored is broken.
     if verdicts.iter().all(|verdict| matches!(verdict, Verdict::Ungradable { .. }))
@@ -182,10 +211,18 @@ fn try_task(env: &Assembled, task: &Task) -> Trial {
     trial
 }
 
-/// No tokenizer is at hand, so rewards that count tokens get one for each word, and one for the end.
-fn attempt(env: &Assembled, task: &Task, script: &[Action]) -> Result<Attempt, String> {
-    let attempt = follow(env, task, 0, env.table.max_turns.unwrap_or_default(), script.to_vec())?.attempt;
-    Ok(Attempt { completion_ids: Some(vec![0; attempt.response.split_whitespace().count() + 1]), ..attempt })
+/// Scores the episodes as one group. No tokenizer is at hand, so rewards that count tokens get one for each word, and
+/// one for the end.
+fn verdicts(env: &Assembled, task: &Task, played: Vec<Result<Played, String>>) -> Vec<Verdict> {
+    let counted = |Played { attempt, .. }: &Played| Attempt {
+        completion_ids: Some(vec![0; attempt.response.split_whitespace().count() + 1]),
+        ..attempt.clone()
+    };
+    let attempts: Vec<_> = played.iter().flatten().map(counted).collect();
+    let mut scored = env.score(task, &attempts).into_iter().map(|score| score.verdict);
+    let verdict =
+        |played: Result<_, _>| played.map_or_else(|cause| Some(Verdict::ungradable(cause)), |_| scored.next());
+    played.into_iter().filter_map(verdict).collect()
 }
 
 /// A right answer in another spelling fails on such tasks, so with many of them the rewards teach a spelling.
@@ -197,6 +234,17 @@ fn many_text_only(golds: &Golds) -> Option<Finding> {
     );
     let is_many = count > 0 && count * TEXT_ONLY_ONE_IN >= read;
     is_many.then_some(Finding { severity: Severity::Warning, check: "text_only", summary, cases: Vec::new() })
+}
+
+fn mangled_golds(golds: &Golds) -> Option<Finding> {
+    let summary = format!(
+        "{} of {} golds seem changed by an export, so the right answer would fail; write them again in a column \
+         formatted as text, or ask for a date or time in the question",
+        golds.mangled.len(),
+        golds.sampled
+    );
+    let cases = golds.mangled.clone();
+    (!cases.is_empty()).then_some(Finding { severity: Severity::Fault, check: "mangled", summary, cases })
 }
 
 /// When most golds are letters and no options go with them, the policy can only guess.

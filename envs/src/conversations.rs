@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::columns::lookup;
 use crate::environment::{Environment, Task};
 use crate::error::{Error, list};
+use crate::files::escapes::{are_few, lost_backslash, lost_in};
 use crate::files::{self, Columns, Row};
 use crate::messages::{check_length, message, objects};
 use crate::play::solve;
@@ -38,17 +39,35 @@ impl Conversation {
             Source::Hub(files) => files.fetch(hub)?,
             _ => local_files(source)?,
         };
-        let (mut conversations, mut digests) = (Vec::new(), Vec::new());
+        let (mut conversations, mut digests, mut damaged) = (Vec::new(), Vec::new(), Vec::new());
         for file in files {
             let mut take = |row: Row| {
                 if conversations.len() < limit {
                     let read = Self::of_row(row.place.to_string(), &row.columns);
-                    conversations.push(read.map_err(|cause| Error::at(&row.place, cause)));
+                    let damage = read.as_ref().ok().and_then(Self::damage);
+                    damaged.extend(damage.is_some().then_some(conversations.len()));
+                    conversations.push(damage.map_or(read, Err).map_err(|cause| Error::at(&row.place, cause)));
                 }
             };
             digests.push(files::read_into(&file, &[&WHOLE, PAIRS.as_flattened()].concat(), &mut take)?);
         }
+        let (count, all) = (damaged.len(), conversations.len());
+        if let Some(Err(first)) = damaged.first().filter(|_| are_few(count, all)).map(|&at| &conversations[at]) {
+            tracing::warn!("left out {count} of {all} examples; the first is {first}");
+            let mut numbers = 0..;
+            conversations.retain(|_| numbers.next().is_some_and(|at| damaged.binary_search(&at).is_err()));
+        }
         Ok((conversations, files::joint_digest(&digests)))
+    }
+
+    /// Says where its text has lost a backslash. A tool's output is not the user's text.
+    fn damage(&self) -> Option<String> {
+        let mut written = self.messages.iter().zip(1..).filter(|(message, _)| message.role != "tool");
+        let in_messages = written.find_map(|(message, number)| {
+            let in_text = lost_backslash(&message.content).map(|cause| format!("message {number} {cause}"));
+            in_text.or_else(|| message.tool_calls.iter().find_map(|call| lost_in("tool_calls", call)))
+        });
+        in_messages.or_else(|| self.tools.iter().find_map(|tool| lost_in("tools", tool)))
     }
 
     /// The oracle's episode, where the environment knows a solution. An error says why it is not one to imitate.

@@ -100,7 +100,10 @@ fn task(row: &Row, reader: &Reader) -> Posed {
     }
     let reads_prompt = table.has_reward(RewardKind::Python) || table.has_reward(RewardKind::Rubric);
     let prompt = match domain.question(row, &columns, table) {
-        Ok(question) => columns::frame(question, &row.columns, table),
+        Ok(question) => match reads_prompt.then(|| reader.damage(&row.columns, &question, table)).flatten() {
+            Some(cause) => return Err(cause),
+            None => columns::frame(question, &row.columns, table),
+        },
         // An answer can be compared with its gold whatever the question was; only Python or a rubric may read that.
         Err(cause) if reads_prompt && QUESTION.find(&row.columns, table).is_some() => {
             return Err(cause);

@@ -12,10 +12,11 @@ use crate::assembled::Assembled;
 use crate::config::{EnvConfig, Table};
 use crate::environment::{Environment, Split};
 use crate::error::Error;
+use crate::files::escapes::lost_in;
 use crate::files::{self, Row, Rows, Sink};
 use crate::judges::Judges;
 use crate::rewards::Rewards;
-use crate::source::{Hub, Source, local_files};
+use crate::source::{File, Hub, Source, local_files};
 use crate::tasks::{TASK_BYTES, Taskset};
 use crate::tools;
 
@@ -28,6 +29,8 @@ pub struct Context<'a> {
     pub(crate) judges: Judges<'a>,
     /// The run's, by which options, and the groups that a judge is shown, are shuffled.
     pub(crate) seed: u64,
+    /// Whether text that has lost a backslash is kept from the model.
+    pub(crate) guards_text: bool,
     budget: Budget,
     sandbox: OnceCell<Result<Arc<Sandbox>, Error>>,
 }
@@ -42,6 +45,7 @@ impl<'a> Context<'a> {
             skipped: Vec::new(),
             judges: Judges::default(),
             seed: 0,
+            guards_text: true,
             budget: Budget { left: Cell::new(u64::MAX), name: String::new() },
             sandbox: OnceCell::new(),
         }
@@ -55,6 +59,11 @@ impl<'a> Context<'a> {
     /// Tasks that take more than `bytes` are refused, as soon as that shows. `name` says in words what the limit is.
     pub fn within(self, bytes: u64, name: String) -> Self {
         Self { budget: Budget { left: Cell::new(bytes), name }, ..self }
+    }
+
+    /// Text that has lost a backslash is taken as it is, so that a stored run that took it so has the same tasks.
+    pub fn unguarded(self) -> Self {
+        Self { guards_text: false, ..self }
     }
 
     /// Made on first use, so that math needs neither Python nor a kernel that can confine it.
@@ -110,9 +119,12 @@ pub fn load(config: &EnvConfig, context: &Context<'_>) -> Result<Loaded, Error> 
         return Err(Error::at(format!("the environment `{}` has no `tasks`", config.id()), advice));
     }
     table.kind.domain().check_files(table)?;
+    if context.guards_text {
+        check_descriptions(config)?;
+    }
     let mut digests = BTreeMap::new();
     let mut load_split = |key: &str, source: Option<&Path>, split| {
-        let Some(source) = source else { return Taskset::new(Rows::default(), split, table, context.seed, false) };
+        let Some(source) = source else { return Taskset::new(Rows::default(), split, table, context, false) };
         let parsed = Source::parse(source).map_err(|cause| Error::at(key, cause))?;
         let is_generated = matches!(parsed, Source::Generator(_));
         let (rows, digest) = match parsed {
@@ -130,7 +142,7 @@ pub fn load(config: &EnvConfig, context: &Context<'_>) -> Result<Loaded, Error> 
         digests.insert(key.to_owned(), digest);
         context.budget.allow(source.display(), held_by(&rows))?;
         context.budget.left.update(|left| left - held_by(&rows));
-        Taskset::new(rows, split, table, context.seed, !is_generated && !table.kind.runs_own_code())
+        Taskset::new(rows, split, table, context, is_generated)
     };
     let train = load_split("tasks", table.tasks.as_deref(), Split::Train)?;
     let eval = load_split("eval_tasks", table.eval_tasks.as_deref(), Split::Eval)?;
@@ -146,14 +158,29 @@ pub fn load(config: &EnvConfig, context: &Context<'_>) -> Result<Loaded, Error> 
         toolsets.push(toolset);
     }
     let inner = Arc::new(Assembled { table: table.clone(), train, eval, rewards, toolsets, has_world });
-    check_tool_names(&inner)?;
+    check_tools(&inner, context)?;
     let max_reward = table.rewards().iter().map(|reward| reward.max_contribution()).sum();
     Ok(Loaded { environment: inner.clone(), max_reward, digests, inner })
 }
 
-fn check_tool_names(env: &Assembled) -> Result<(), Error> {
+/// The text in the TOML files that describe a world, such as a step map.
+fn check_descriptions(config: &EnvConfig) -> Result<(), Error> {
+    let mut paths = Vec::new();
+    config.clone().for_each_path(|_, path| paths.push(path.clone()));
+    paths.iter().filter(|path| path.extension().is_some_and(|ending| ending == "toml")).try_for_each(|path| {
+        // Whatever else is wrong with it, its kind says.
+        let read = || toml::from_str(&files::read_text(&File::local(path)).ok()?).ok();
+        read().and_then(|value| lost_in("", &value)).map_or(Ok(()), |cause| Err(Error::at(path.display(), cause)))
+    })
+}
+
+fn check_tools(env: &Assembled, context: &Context<'_>) -> Result<(), Error> {
     let (tools, mut seen) =
         (env.train.tasks().first().map(|task| env.tools(&task)).unwrap_or_default(), HashSet::new());
+    let damage = |tool: &serde_json::Value| lost_in(tool["function"]["name"].as_str()?, &tool["function"]);
+    if let Some(cause) = tools.iter().filter(|_| context.guards_text).find_map(damage) {
+        return Err(Error::at("tools", cause));
+    }
     match tools.iter().map(|tool| &tool["function"]["name"]).find(|&name| !seen.insert(name)) {
         Some(name) => Err(Error::at("tools", format!("two tools are called {name}; remove or rename one"))),
         None => Ok(()),

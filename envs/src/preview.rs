@@ -9,6 +9,7 @@ use serde::Serialize;
 use crate::assembled::Assembled;
 use crate::environment::{Environment, Task};
 use crate::error::{list, quote};
+use crate::files::cells::mangled;
 use crate::load::Loaded;
 use crate::report::Case;
 use crate::tasks::Tasks;
@@ -85,9 +86,16 @@ impl fmt::Display for Preview {
     }
 }
 
-fn gold(env: &Assembled, task: &Task) -> Option<GoldReading> {
+pub(crate) fn gold(env: &Assembled, task: &Task) -> Option<GoldReading> {
     let subject = Subject { prompt: &task.prompt, columns: &task.columns };
     env.table.kind.domain().gold(subject, &env.table).filter(|_| env.knows_answers())
+}
+
+fn mangled_gold(task: &Task) -> Option<String> {
+    let gold = task.columns.get("answer")?;
+    let gold = gold.as_str().map_or_else(|| gold.to_string(), str::to_owned);
+    let question = task.prompt.iter().rfind(|message| message.role == "user")?;
+    Some(format!("{} looks like {}", quote(&gold), mangled(&gold, &question.content)?))
 }
 
 /// What the golds of a sample of tasks are like.
@@ -104,6 +112,9 @@ pub struct Golds {
     pub(crate) sampled: usize,
     #[serde(skip)]
     pub(crate) lone_letters: usize,
+    /// Those that an export seems to have changed.
+    #[serde(skip)]
+    pub(crate) mangled: Vec<Case>,
     pub multiple_choice: Option<Guessing>,
 }
 
@@ -125,10 +136,19 @@ impl Golds {
                 let task = taskset.at(index);
                 let choice = MultipleChoice::of(Subject { prompt: &task.prompt, columns: &task.columns });
                 let is_lone = choice.is_none() && MultipleChoice::lone_letter(&task.columns).is_some();
-                (index, gold(env, &task), choice.filter(|_| env.knows_answers()).map(|choice| choice.answer), is_lone)
+                let mangled = mangled_gold(&task).filter(|_| choice.is_none() && env.knows_answers());
+                (
+                    index,
+                    mangled,
+                    gold(env, &task),
+                    choice.filter(|_| env.knows_answers()).map(|choice| choice.answer),
+                    is_lone,
+                )
             };
-            for (index, gold, letter, is_lone) in taskset.sample(limit, read) {
+            for (index, mangled, gold, letter, is_lone) in taskset.sample(limit, read) {
                 golds.sampled += 1;
+                let mangled = mangled.filter(|_| golds.mangled.len() < Case::MOST);
+                golds.mangled.extend(mangled.map(|detail| Case::of(taskset, index, &detail)));
                 golds.lone_letters += usize::from(is_lone);
                 golds.read += usize::from(gold.is_some());
                 if let Some(gold) = gold.filter(|gold| gold.text_only) {

@@ -1,11 +1,14 @@
 //! Reads the rows of one source by their layout: what rewards see of each, and which columns nothing reads.
 
-use rlvr_verifiers::MultipleChoice;
+use rlvr_verifiers::{Message, MultipleChoice};
+use serde_json::Value;
 
 use crate::choices::{self, AnswerIs, Listed};
 use crate::columns::{self, ID, QUESTION};
-use crate::config::{Reward, Table};
+use crate::config::{Reward, RewardKind, Table};
 use crate::error::Error;
+use crate::files::cells::before_float32;
+use crate::files::escapes::{lost_backslash, lost_in};
 use crate::files::{Columns, Row, Rows, same_name};
 use crate::kinds::Kind;
 use crate::layouts::Layouts;
@@ -43,7 +46,25 @@ impl Reader {
             let choice = listed.resolve(readings, self.seed, row, table)?;
             columns.insert(MultipleChoice::COLUMN.to_owned(), serde_json::json!(choice));
         }
+        if table.kind.is_math() && table.has_reward(RewardKind::Correct) {
+            undo_float32(&mut columns);
+        }
         Ok((columns, table))
+    }
+
+    /// Says where text that a model or a judge will see has lost a backslash. `question` is the row's.
+    pub fn damage(&self, row: &Columns, question: &[Message], table: &Table) -> Option<String> {
+        let in_columns = if table.kind.is_math() {
+            // Few rows have any, so only then is it worked out which columns are read.
+            let is_used = |name: &str| is_among(name, &self.used(row));
+            row.iter().find_map(|(name, value)| lost_in(name, value).filter(|_| is_used(name)))
+        } else {
+            let system = table.columns.get("system").map(String::as_str);
+            let mut shown = table.rewards().iter().flat_map(Reward::columns).chain(system);
+            shown.find_map(|path| lost_in(path, columns::lookup(row, path)?))
+        };
+        let in_question = |message: &Message| Some(format!("the question {}", lost_backslash(&message.content)?));
+        in_columns.or_else(|| question.iter().find_map(in_question))
     }
 
     /// What the row adds to what is `known`.
@@ -52,8 +73,7 @@ impl Reader {
         let open: Vec<_> =
             filled.filter(|&name| !known.0.iter().any(|(seen, is_used)| *is_used && seen == name)).collect();
         let used = if open.is_empty() { Vec::new() } else { self.used(row) };
-        let is_used = |name: &str| used.iter().any(|path| [path, root(path)].iter().any(|it| same_name(name, it)));
-        Usage(open.into_iter().map(|name| (name.clone(), is_used(name))).collect())
+        Usage(open.into_iter().map(|name| (name.clone(), is_among(name, &used))).collect())
     }
 
     fn used(&self, row: &Columns) -> Vec<String> {
@@ -95,7 +115,20 @@ impl Usage {
 /// How many different columns are kept track of.
 const MAX_COLUMNS: usize = 200;
 
-/// The column that a dotted path leads into.
-fn root(path: &str) -> &str {
-    path.split_once('.').map_or(path, |(column, _)| column)
+/// Whether the column is one of `paths`, or one of them leads into it.
+fn is_among(column: &str, paths: &[String]) -> bool {
+    let leads_into = |path: &str| path.split_once('.').is_some_and(|(root, _)| same_name(column, root));
+    paths.iter().any(|path| same_name(column, path) || leads_into(path))
+}
+
+/// Makes the gold what it was before a column of `float32` held it. The number as it stands passes too.
+fn undo_float32(columns: &mut Columns) {
+    let meant = match columns.get("answer").filter(|_| !columns.contains_key(MultipleChoice::COLUMN)) {
+        Some(Value::String(text)) => before_float32(text.trim()),
+        Some(Value::Number(number)) => before_float32(&number.to_string()),
+        _ => None,
+    };
+    if let Some(written) = meant.and_then(|meant| columns.insert("answer".to_owned(), meant.into())) {
+        columns.entry("accepted_answers").or_insert(vec![written].into());
+    }
 }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::audit::{Lazy, Worded};
 use crate::preview::{Golds, Preview};
 use crate::tasks::{Tasks, Taskset};
 
@@ -43,7 +44,7 @@ impl Case {
 pub struct Finding {
     pub severity: Severity,
     /// A stable name for scripts: `oracle`, `no_oracle`, `ungradable`, `empty`, `echo`, `cheat`, `constant`, `no_check`,
-    /// `no_options`, `text_only`, `duplicate` or `overlap`, or one that the caller adds.
+    /// `no_options`, `text_only`, `mangled`, `lazy`, `wording`, `duplicate` or `overlap`, or one that the caller adds.
     pub check: &'static str,
     pub summary: String,
     pub cases: Vec<Case>,
@@ -64,6 +65,9 @@ pub struct Report {
     pub probes_failed: usize,
     pub first_task: Option<Preview>,
     pub golds: Golds,
+    /// These two are measured by [`Loaded::check`](crate::Loaded::check) alone.
+    pub lazy: Option<Lazy>,
+    pub wordings: Vec<Worded>,
     /// The worst first.
     pub findings: Vec<Finding>,
 }
@@ -105,6 +109,11 @@ impl fmt::Display for Report {
         self.first_task.iter().try_for_each(|preview| preview.fmt(f))?;
         writeln!(f, "  oracle answers that pass: {oracles_passed} of {audited}")?;
         writeln!(f, "  empty, echoed and cheating answers that fail: {probes_failed} of {probes}")?;
+        if !self.wordings.is_empty() {
+            let (passed, tried) = self.wordings.iter().fold((0, 0), |sum, it| (sum.0 + it.passed, sum.1 + it.tried));
+            writeln!(f, "  right answers in other words that pass: {passed} of {tried}")?;
+        }
+        self.lazy.iter().try_for_each(|lazy| lazy.fmt(f))?;
         if let Some(guessing) = &self.golds.multiple_choice {
             let (letter, percent, tasks) = (&guessing.commonest_letter, 100.0 * guessing.accuracy, guessing.tasks);
             writeln!(

@@ -1,5 +1,6 @@
 //! The tasks of one split.
 
+mod bad;
 mod set;
 
 use rayon::prelude::*;

@@ -1,7 +1,9 @@
 //! Reads a task file of any format into rows.
 
 mod arrow;
+pub(crate) mod cells;
 mod delimited;
+pub(crate) mod escapes;
 mod json;
 mod packed;
 mod parquet;

@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use rlvr_verifiers::Message;
 use serde_json::Value;
 
+use super::bad::{BadRows, Fault};
 use super::{LONGEST, Tasks};
 use crate::columns::{self, ID, QUESTION};
 use crate::config::{RewardKind, Table};
@@ -15,6 +16,7 @@ use crate::environment::{Split, Task};
 use crate::error::Error;
 use crate::files::{Columns, Place, Row, Rows};
 use crate::kinds::Kind;
+use crate::load::Context;
 use crate::messages;
 use crate::reader::{Reader, Usage};
 
@@ -85,17 +87,25 @@ struct Checked {
 }
 
 impl Taskset {
-    /// `finds_unused` is false where no user chose the columns, or a program is handed them all.
-    pub fn new(rows: Rows, split: Split, table: &Table, seed: u64, finds_unused: bool) -> Result<Self, Error> {
-        let reader = Reader::new(table, &rows, seed)?;
+    pub fn new(
+        rows: Rows,
+        split: Split,
+        table: &Table,
+        context: &Context<'_>,
+        is_generated: bool,
+    ) -> Result<Self, Error> {
+        let reader = Reader::new(table, &rows, context.seed)?;
+        // An outside program is handed the whole row.
+        let finds_unused = !is_generated && !table.kind.runs_own_code();
+        let guards_text = !is_generated && context.guards_text;
         let (mut fingerprints, mut worded, mut left_out) = (Vec::with_capacity(rows.len()), Vec::new(), Vec::new());
         let (mut wordings, mut longest, mut usage) = (HashMap::new(), BinaryHeap::new(), Usage::default());
-        let (mut ids, mut first_bad) = (Some(Vec::new()), None);
+        let (mut ids, mut bad) = (Some(Vec::new()), BadRows::default());
         for start in (0..rows.len()).step_by(BATCH) {
             let read = |index| {
                 let row = rows.at(index);
                 let columns = if finds_unused { reader.usage(&row.columns, &usage) } else { Usage::default() };
-                let checked = check(&row, &reader).map_err(|cause| (row.place.clone(), cause));
+                let checked = check(&row, &reader, guards_text).map_err(|fault| (row.place.clone(), fault));
                 (own_id(&row.columns, table).map(|id| hash(&id)), columns, checked)
             };
             let batch: Vec<_> = (start..rows.len().min(start + BATCH)).into_par_iter().map(read).collect();
@@ -116,16 +126,14 @@ impl Taskset {
                         let next = wordings.len() as u32;
                         worded.extend(wording.map(|wording| *wordings.entry(wording).or_insert(next)));
                     }
-                    Err(bad) => {
-                        first_bad.get_or_insert(bad);
+                    Err((place, fault)) => {
+                        bad.add(place, fault);
                         left_out.push(fingerprints.len());
                     }
                 }
             }
         }
-        if let Some((place, cause)) = first_bad {
-            allow_bad_rows(&place, &cause, left_out.len(), rows.len(), table)?;
-        }
+        bad.allow(rows.len(), table)?;
         let mut wordings = Vec::from_iter(wordings);
         wordings.sort_unstable_by_key(|(_, number)| *number);
         let layout = rows.iter().next().and_then(|row| reader.layouts.of(&row.columns).1);
@@ -202,10 +210,13 @@ fn hash(text: &str) -> u64 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one(text)
 }
 
-fn check(row: &Row, reader: &Reader) -> Result<Checked, String> {
+fn check(row: &Row, reader: &Reader, guards_text: bool) -> Result<Checked, Fault> {
     let (columns, table) = reader.read(row)?;
     let domain = table.kind.domain();
     let question = domain.question(row, &columns, table)?;
+    if guards_text && let Some(cause) = reader.damage(&row.columns, &question, table) {
+        return Err(Fault::Damaged(cause));
+    }
     if table.has_reward(RewardKind::Correct) {
         domain.check_gold(row, &columns, table)?;
     }
@@ -216,19 +227,6 @@ fn check(row: &Row, reader: &Reader) -> Result<Checked, String> {
     messages::check_length("the prompt", &prompt)?;
     let prompt_bytes = prompt.iter().map(|message| message.content.len()).sum();
     Ok(Checked { fingerprint: hash(&asked(&prompt).to_lowercase()), prompt_bytes, wording })
-}
-
-/// `place` and `cause` are those of the first.
-fn allow_bad_rows(place: &Place, cause: &str, count: usize, all: usize, table: &Table) -> Result<(), Error> {
-    if count == all {
-        return Err(Error::at(place, cause));
-    }
-    if table.skip_bad_rows != Some(true) {
-        let advice = format!("bad rows: {count} of {all}; `skip_bad_rows = true` leaves them out");
-        return Err(Error::at(place, format!("{cause} ({advice})")));
-    }
-    tracing::warn!("left out {count} of {all} rows; the first is {place}: {cause}");
-    Ok(())
 }
 
 fn own_id(row: &Columns, table: &Table) -> Option<String> {

@@ -9,6 +9,7 @@ mod generators;
 mod harness;
 mod hub;
 mod layouts;
+mod lazy;
 mod outside;
 mod rewards;
 mod rubric;

@@ -12,7 +12,8 @@ use crate::output::{json_line, plain, print};
 /// Audit a config's tasks and rewards before training on them
 ///
 /// It shows the first prompt, its gold as it was understood, and the columns that are not used.
-/// Every oracle answer must pass, and empty, echoed and cheating answers must fail. Duplicates, overlap between
+/// Every oracle answer must pass, and empty, echoed and cheating answers must fail. No lazy policy, such as one
+/// constant answer, may solve the tasks. Right answers that fail in other words, duplicates, overlap between
 /// training and eval tasks, and overlong prompts are listed.
 #[derive(Args)]
 #[command(after_help = "Example:\n  rlvr check math.toml --limit 500")]
@@ -22,7 +23,7 @@ pub struct Check {
     /// Try the rewards on at most this many tasks of each split
     #[arg(long, value_name = "TASKS")]
     limit: Option<std::num::NonZeroUsize>,
-    /// Print one JSON line per environment, with every case
+    /// Print one JSON line per environment, with up to 10,000 cases of each finding
     #[arg(long)]
     json: bool,
 }

@@ -13,7 +13,7 @@ pub fn check(config: &Config, limit: Option<usize>, hub: &dyn Hub) -> Result<Vec
     let loaded = load_envs(config, hub)?;
     let has_model = !config.model.name.as_os_str().is_empty();
     let job = has_model.then(|| Job::open(config, &loaded, None, hub)).transpose()?;
-    let mut reports: Vec<Report> = loaded.iter().map(|loaded| rlvr_envs::audit(loaded, limit)).collect();
+    let mut reports: Vec<Report> = loaded.iter().map(|loaded| loaded.check(limit)).collect();
     if let Some(job) = &job {
         for ((report, env), loaded) in reports.iter_mut().zip(&job.envs).zip(&loaded) {
             report.first_task = job.preview(env, loaded)?;
