@@ -2,6 +2,7 @@
 
 mod cache;
 mod mock;
+mod outages;
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;

@@ -36,7 +36,7 @@ fn answer(path: &str) -> Result<Vec<u8>, u16> {
                 .to_string()
                 .into())
         }
-        ["datasets", "lab", "sums", "resolve", "v1", ref file @ ..] => {
+        ["datasets", "lab", "sums", "resolve", "v1" | COMMIT, ref file @ ..] => {
             DATA.iter().find(|data| data.0 == file.join("/")).map(|data| sums(data.1..data.1 + 3).into()).ok_or(404)
         }
         _ => Err(401),
@@ -67,6 +67,15 @@ impl Exchange {
 
     pub fn has(&self, header: &str) -> bool {
         self.request.iter().any(|line| line.to_lowercase().starts_with(header))
+    }
+
+    /// Sends only what the request's `Range` asks for, and returns where that starts.
+    pub fn heed_range(&mut self) -> usize {
+        let start = |line: &String| line.strip_prefix("range: bytes=")?.strip_suffix('-')?.parse().ok();
+        let Some(start) = self.request.iter().find_map(start) else { return 0 };
+        self.headers.push(("Content-Range", format!("bytes {start}-{}/{}", self.body.len() - 1, self.body.len())));
+        (self.status, self.body) = (206, self.body.split_off(start));
+        start
     }
 
     /// Sends half of the body that it announces.

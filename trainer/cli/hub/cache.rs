@@ -1,5 +1,6 @@
 //! One repository in the cache that Hugging Face's tools share. Each change is a rename, so a reader needs no lock.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
@@ -23,7 +24,7 @@ pub fn is_commit(revision: &str) -> bool {
 }
 
 /// Ranks on several machines may share a folder and have the same process id.
-pub fn unique_name() -> String {
+fn unique_name() -> String {
     format!(".rlvr-{:016x}", RandomState::new().hash_one(std::process::id()))
 }
 
@@ -35,10 +36,6 @@ impl Cached {
 
     fn path(&self, part: impl AsRef<Path>) -> PathBuf {
         self.root.join(&self.name).join(part)
-    }
-
-    fn locks(&self) -> PathBuf {
-        self.root.join(".locks").join(&self.name)
     }
 
     /// What `revision` stood for when the Hub was last asked.
@@ -70,13 +67,22 @@ impl Cached {
         self.path(format!("rlvr-files-{}.json", revision.replace('/', "--")))
     }
 
-    /// Taking whichever files are cached in its place could silently leave out a shard.
+    /// Every file of the repository, as the Hub once listed them.
     pub fn listing(&self, revision: &str) -> Option<Vec<String>> {
         let own = || {
             let mut listing: Value = serde_json::from_slice(&fs::read(self.own_listing(revision)).ok()?).ok()?;
             (listing["version"] == LISTING_VERSION).then(|| serde_json::from_value(listing["files"].take()).ok())?
         };
         self.tree(revision).or_else(own)
+    }
+
+    /// Stands in for a listing, which other tools do not keep for single files: those in the cache, and the shards that
+    /// their names call for, so that none is left out in silence.
+    pub fn present(&self, revision: &str) -> Option<Vec<String>> {
+        let mut files = BTreeSet::new();
+        walk(&self.path("snapshots").join(self.commit(revision)?), "", &mut files);
+        files.extend(missing_shards(&files));
+        (!files.is_empty()).then(|| files.into_iter().collect())
     }
 
     pub fn keep_listing(&self, revision: &str, files: &[String]) -> io::Result<()> {
@@ -90,42 +96,29 @@ impl Cached {
         make(&new).and_then(|()| fs::rename(&new, path)).inspect_err(|_| _ = fs::remove_file(&new))
     }
 
-    /// Held while a missing file is fetched, so that of several processes only one fetches it.
-    pub fn lock(&self, file: &str) -> io::Result<File> {
-        fs::create_dir_all(self.locks())?;
-        wait_for(&self.locks().join("rlvr.lock"), file)
-    }
-
-    /// Makes a cache at `root` that shares this one's blobs and their locks, and has no other entry.
-    pub fn view(&self, root: &Path) -> io::Result<Self> {
-        let view = Self { root: root.to_owned(), name: self.name.clone() };
-        fs::create_dir(root)?;
-        for (shared, link) in [(self.path("blobs"), view.path("blobs")), (self.locks(), view.locks())] {
-            fs::create_dir_all(&shared)?;
-            fs::create_dir(link.with_file_name(""))?;
-            symlink(shared, link)?;
+    /// The lock under which huggingface_hub too downloads a blob, so that of several processes only one does.
+    pub fn lock(&self, etag: &str, file: &str) -> io::Result<File> {
+        let locks = self.root.join(".locks").join(&self.name);
+        fs::create_dir_all(&locks)?;
+        let path = locks.join(format!("{etag}.lock"));
+        let lock = File::options().append(true).create(true).open(&path);
+        let lock = lock.or_else(|error| File::open(&path).or(Err(error)))?;
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            note(format!("waiting for another process, which may be downloading {file}"));
+            lock.lock()?;
         }
-        Ok(view)
+        Ok(lock)
     }
 
-    /// Takes away what `view` made for a repository of which nothing came.
-    pub fn remove_if_empty(&self) {
-        if fs::read_dir(self.path("")).is_ok_and(|entries| entries.count() == 1) {
-            _ = fs::remove_dir(self.path("blobs")).and_then(|()| fs::remove_dir(self.path("")));
-        }
+    pub fn blob(&self, etag: &str) -> PathBuf {
+        self.path("blobs").join(etag)
     }
 
-    /// The blob that a view's entry points to.
-    pub fn blob(&self, entry: &Path) -> io::Result<PathBuf> {
-        Ok(self.path("blobs").join(fs::read_link(entry)?.file_name().unwrap_or_default()))
-    }
-
-    pub fn add(&self, revision: &str, commit: &str, file: &str, blob: &Path) -> io::Result<PathBuf> {
+    pub fn add(&self, revision: &str, commit: &str, file: &str, etag: &str) -> io::Result<PathBuf> {
         let entry = self.path("snapshots").join(commit).join(file);
         if !entry.exists() {
-            File::open(blob)?.sync_all()?;
             let blobs = PathBuf::from("../".repeat(Path::new(file).components().count() + 1)).join("blobs");
-            self.replace(&entry, |new| symlink(blobs.join(blob.file_name().unwrap_or_default()), new))?;
+            self.replace(&entry, |new| symlink(blobs.join(etag), new))?;
         }
         if self.commit(revision).as_deref() != Some(commit) {
             self.replace(&self.path("refs").join(revision), |new| fs::write(new, commit))?;
@@ -138,12 +131,60 @@ impl Cached {
     }
 }
 
-/// Takes the lock under which another process may be downloading `file`.
-pub fn wait_for(lock: &Path, file: &str) -> io::Result<File> {
-    let lock = File::options().append(true).create(true).open(lock).or_else(|error| File::open(lock).or(Err(error)))?;
-    if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-        note(format!("waiting for another process, which may be downloading {file}"));
-        lock.lock()?;
+/// Adds the files under `folder`, each after `prefix`.
+fn walk(folder: &Path, prefix: &str, found: &mut BTreeSet<String>) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = format!("{prefix}{}", entry.file_name().display());
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            walk(&entry.path(), &format!("{name}/"), found);
+        } else {
+            found.insert(name);
+        }
     }
-    Ok(lock)
+}
+
+/// All three files for `train-00001-of-00003.parquet`, each as its start up to the count, and then its ending.
+fn shards(file: &str) -> Option<impl Iterator<Item = (String, &str)>> {
+    let (before, after) = file.rsplit_once("-of-")?;
+    let stem = before.trim_end_matches(|digit: char| digit.is_ascii_digit());
+    let ending = after.trim_start_matches(|digit: char| digit.is_ascii_digit());
+    let (width, count) = (before.len() - stem.len(), &after[..after.len() - ending.len()]);
+    let last = count.parse::<u16>().ok().filter(|_| width > 0)?;
+    Some((0..=last).map(move |at| (format!("{stem}{at:0width$}-of-{count}"), ending)))
+}
+
+/// The names of shards that belong with `files` and are not among them.
+fn missing_shards(files: &BTreeSet<String>) -> BTreeSet<String> {
+    let (mut missing, mut seen) = (BTreeSet::new(), BTreeSet::new());
+    // Some names end in a hash, and so only their starts can be known.
+    let has = |start: &String| files.range(start.clone()..).next().is_some_and(|file| file.starts_with(start));
+    for mut all in files.iter().filter_map(|file| shards(file)).map(Iterator::peekable) {
+        if !all.peek().is_some_and(|(first, _)| seen.insert(first.clone())) {
+            continue;
+        }
+        let mut all = Vec::from_iter(all);
+        // They count from 0, or else from 1.
+        all.remove(if all.last().is_some_and(|(last, _)| has(last)) { 0 } else { all.len() - 1 });
+        missing.extend(all.into_iter().filter(|(start, _)| !has(start)).map(|(start, ending)| start + ending));
+    }
+    missing
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shard_names_those_that_are_missing() {
+        for (files, missing) in [
+            ("a/t-00000-of-00001.parquet a/x.csv rest-of-it.csv", ""),
+            ("t-01-of-03.csv u-00-of-01.csv", "t-00-of-03.csv t-02-of-03.csv"),
+            ("t-1-of-2.csv t-2-of-2.csv", ""),
+            ("t-2-of-2.csv", "t-1-of-2.csv"),
+            ("t-0-of-2-ab12.parquet t-1-of-2-cd34.parquet", ""),
+        ] {
+            let files = files.split(' ').map(str::to_owned).collect();
+            assert_eq!(Vec::from_iter(missing_shards(&files)).join(" "), missing);
+        }
+    }
 }

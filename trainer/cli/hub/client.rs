@@ -1,113 +1,38 @@
-//! Requests to the Hub, through hf-hub.
-//!
-//! hf-hub keeps any reply as the file, an error page too, and removes an entry to make it again while other processes
-//! read it. So it works in a private view of the cache, and what it fetched is checked before it gets an entry.
+//! Requests to the Hub. hf-hub lists files. It cannot go on with a download, and keeps any reply as the file, an error
+//! page too, so files come by plain requests.
 
 use std::cell::Cell;
-use std::fs;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::pin::pin;
-use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use futures::TryStreamExt;
-use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use hf_hub::repository::RepoTreeEntry;
-use hf_hub::{HFClient, HFError, HFRepository, RepoType, split_id};
-use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+use hf_hub::{HFClient, split_id};
+use reqwest::header::{ACCEPT_ENCODING, LOCATION, RANGE};
+use reqwest::redirect::Policy;
+use reqwest::{Method, Response, StatusCode, Url};
 use tokio::runtime::Runtime;
 
-use super::cache::{Cached, unique_name, wait_for};
-use super::settings::Settings;
+use super::cache::is_commit;
+use super::download::{Download, header};
+use super::fault::{Fault, Refusal};
+use super::settings::{Settings, Token};
 use super::{Kind, Repo};
-use crate::output::{BARS, note};
 
-/// For a download that breaks off. hf-hub itself repeats only a request that gets no reply.
-const TRIES: usize = 3;
-/// Smaller downloads pass without a word.
-const NOTEWORTHY_BYTES: u64 = 5 << 20;
-
-pub enum Fault {
-    /// The repository has no such file.
-    Absent,
-    /// It is no use to ask the Hub for anything else.
-    Down(String),
-    /// The file came in part, or something else came in its place.
-    Broken(String),
-    Other(String),
-}
-
-impl From<HFError> for Fault {
-    fn from(error: HFError) -> Self {
-        const TOKEN: &str = "if it is gated or private, accept its terms on the Hub and set HF_TOKEN";
-        let status = match &error {
-            HFError::EntryNotFound { .. } => return Self::Absent,
-            HFError::Request { source, .. } if source.is_connect() => {
-                return Self::Down(format!("the Hub cannot be reached; check the network ({error})"));
-            }
-            HFError::Request { .. } | HFError::Xet { .. } => return Self::Broken(error.to_string()),
-            HFError::Io(error) => return unwritable(error),
-            HFError::Http { context } | HFError::AuthRequired { context } | HFError::Forbidden { context } => {
-                context.status.as_u16()
-            }
-            HFError::RepoNotFound { .. } => 404,
-            HFError::RateLimited { .. } => 429,
-            _ => 0,
-        };
-        match status {
-            408 | 429 | 500.. => Self::Down(format!("the Hub answers {status}; try again later")),
-            // The Hub answers 401 for a repository that does not exist, so as not to reveal private ones.
-            401 | 404 => Self::Other(format!("is not found on the Hub; check the name and the revision, and {TOKEN}")),
-            403 => Self::Other(format!("the Hub refuses access (403); check the name, and {TOKEN}")),
-            _ => Self::Other(format!("the request failed: {error}")),
-        }
-    }
-}
-
-impl From<io::Error> for Fault {
-    fn from(error: io::Error) -> Self {
-        unwritable(&error)
-    }
-}
-
-fn unwritable(error: &io::Error) -> Fault {
-    Fault::Other(format!("it cannot be stored ({error}); check HF_HOME and TMPDIR"))
-}
-
-/// Shows a download, and lets the time-out see that it moves.
-struct Progress(ProgressBar);
-
-impl ProgressHandler for Progress {
-    fn on_progress(&self, event: &ProgressEvent) {
-        match event {
-            ProgressEvent::Download(DownloadEvent::Start { total_bytes, .. }) => self.0.set_length(*total_bytes),
-            ProgressEvent::Download(DownloadEvent::AggregateProgress { bytes_completed, .. }) => {
-                self.advance(*bytes_completed)
-            }
-            ProgressEvent::Download(DownloadEvent::Progress { files }) => {
-                files.iter().for_each(|file| self.advance(file.bytes_completed))
-            }
-            _ => {}
-        }
-    }
-}
-
-impl Progress {
-    fn advance(&self, bytes: u64) {
-        let length = self.0.length().unwrap_or(0);
-        // A file from the cache arrives whole in one event.
-        if self.0.position() == 0 && (1..length).contains(&bytes) && length >= NOTEWORTHY_BYTES {
-            note(format!("downloading {} ({})", self.0.message(), HumanBytes(length)));
-            BARS.add(self.0.clone());
-        }
-        self.0.set_position(bytes.max(self.0.position()));
-    }
-}
+/// Of a request that gets no reply or finds the Hub busy, and of a download that gets no further.
+const TRIES: u32 = 3;
+const PAUSE: Duration = Duration::from_millis(500);
+const MAX_REDIRECTS: usize = 10;
 
 pub struct Client {
     runtime: Runtime,
     hub: HFClient,
+    /// It follows no redirect.
+    http: reqwest::Client,
+    endpoint: Url,
+    token: Option<Token>,
     silence: Duration,
 }
 
@@ -115,18 +40,24 @@ impl Client {
     pub fn new(settings: &Settings) -> Result<Self, Fault> {
         let failed = |error: &dyn std::error::Error| Fault::Down(format!("the Hub's client cannot start: {error}"));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let mut hub = HFClient::builder().cache_dir(std::env::temp_dir().join(unique_name()));
-        if let Some(token) = &settings.token {
-            hub = hub.token(token);
-        }
+        let hub = settings.token.iter().fold(HFClient::builder(), |hub, token| hub.token(&token.secret));
+        let hub = hub.build().map_err(|error| failed(&error))?;
+        let http = reqwest::Client::builder().user_agent(concat!("rlvr/", env!("CARGO_PKG_VERSION")));
         Ok(Self {
             runtime: runtime.map_err(|error| failed(&error))?,
-            hub: hub.build().map_err(|error| failed(&error))?,
+            http: http.redirect(Policy::none()).build().map_err(|error| failed(&error))?,
+            endpoint: Url::parse(hub.endpoint()).map_err(|error| failed(&error))?,
+            hub,
+            token: settings.token.clone(),
             silence: settings.silence,
         })
     }
 
-    /// hf-hub sets no time-out. `work` is given up once `moved` has stayed the same for a whole one.
+    fn token_source(&self) -> Option<&str> {
+        self.token.as_ref().map(|token| token.source.as_str())
+    }
+
+    /// `work` is given up once `moved` has stayed the same for a whole time-out.
     fn watch<T>(&self, work: impl Future<Output = T>, moved: impl Fn() -> u64) -> Result<T, Fault> {
         self.runtime.block_on(async {
             let mut work = pin!(work);
@@ -152,91 +83,111 @@ impl Client {
             let entries = repo.list_tree().revision(revision).recursive(true).send()?;
             entries.inspect_ok(|_| seen.set(seen.get() + 1)).try_collect::<Vec<_>>().await
         };
+        let entries = self.watch(entries, || seen.get())?.map_err(|error| Fault::of(error, self.token_source()))?;
         let path = |entry| if let RepoTreeEntry::File { path, .. } = entry { Some(path) } else { None };
-        Ok(self.watch(entries, || seen.get())??.into_iter().filter_map(path).collect())
+        Ok(entries.into_iter().filter_map(path).collect())
     }
 
-    /// Brings the cache's entry for a file up to date. The client has one view, and so fetches one file at a time.
-    pub fn fetch(&mut self, repo: &Repo<'_>, revision: &str, file: &str) -> Result<PathBuf, Fault> {
-        let (owner, name) = split_id(repo.id);
-        let once = || {
-            let fetched = repo.cached.view(self.hub.cache_dir()).map_err(Fault::from).and_then(|view| {
-                let request = Request { client: self, cached: &repo.cached, view, revision, file };
-                match repo.kind {
-                    Kind::Model => request.send(&self.hub.model(owner, name)),
-                    Kind::Dataset => request.send(&self.hub.dataset(owner, name)),
-                }
-            });
-            _ = fs::remove_dir_all(self.hub.cache_dir());
-            fetched
+    fn address(&self, repo: &Repo<'_>, revision: &str, file: &str) -> Url {
+        let mut url = self.endpoint.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().extend(matches!(repo.kind, Kind::Dataset).then_some("datasets"));
+            path.extend(repo.id.split('/')).extend(["resolve", revision]).extend(file.split('/'));
+        }
+        url
+    }
+
+    /// Asks for the bytes after the first `skipped`. The token goes to the Hub alone.
+    fn send(&self, method: &Method, url: &Url, skipped: u64) -> Result<Response, Fault> {
+        let mut tries = 1;
+        loop {
+            let mut request = self.http.request(method.clone(), url.clone()).header(ACCEPT_ENCODING, "identity");
+            if let Some(token) = self.token.as_ref().filter(|_| url.origin() == self.endpoint.origin()) {
+                request = request.bearer_auth(&token.secret);
+            }
+            if skipped > 0 {
+                request = request.header(RANGE, format!("bytes={skipped}-"));
+            }
+            let sent = self.watch(async { request.send().await }, || 0)?;
+            let is_busy = |status: StatusCode| status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
+            if tries == TRIES || sent.as_ref().is_ok_and(|response| !is_busy(response.status())) {
+                return Ok(sent?);
+            }
+            thread::sleep(tries * PAUSE);
+            tries += 1;
+        }
+    }
+
+    /// A HEAD request stops at the reply that describes the file, which may be a redirect to where it is stored.
+    fn follow(&self, method: &Method, mut url: Url, skipped: u64) -> Result<Response, Fault> {
+        for _ in 0..MAX_REDIRECTS {
+            let response = self.send(method, &url, skipped)?;
+            let location = header(&response, LOCATION.as_str()).filter(|_| response.status().is_redirection());
+            let describes = |next: &Url| {
+                let is_stored = next.origin() != url.origin() || header(&response, "x-linked-size").is_some();
+                method == Method::HEAD && is_stored && commit(&response).is_some()
+            };
+            match location.and_then(|location| url.join(location).ok()).filter(|next| !describes(next)) {
+                Some(next) => url = next,
+                None => return Ok(response),
+            }
+        }
+        Err(Fault::Other("the Hub redirects without end; check HF_ENDPOINT".to_owned()))
+    }
+
+    /// Brings the cache's entry for a file up to date.
+    pub fn fetch(&self, repo: &Repo<'_>, revision: &str, file: &str) -> Result<PathBuf, Fault> {
+        let head = self.follow(&Method::HEAD, self.address(repo, revision, file), 0)?;
+        let code = header(&head, "x-error-code");
+        if head.status() == StatusCode::NOT_FOUND && code.is_none_or(|code| code == "EntryNotFound") {
+            // A cache that cannot be written only costs a request.
+            _ = commit(&head).map(|commit| repo.cached.add_absence(commit, file));
+            return Err(Fault::Absent);
+        }
+        if head.status().is_client_error() || head.status().is_server_error() {
+            return Err(Refusal::of(&head).fault(self.token_source()));
+        }
+        let (Some(commit), Some(download)) = (commit(&head), Download::of(&head, &repo.cached, file)) else {
+            return Err(Fault::Other("the Hub names no commit or no ETag; check HF_ENDPOINT".to_owned()));
         };
-        for _ in 1..TRIES {
-            match once() {
-                Err(Fault::Broken(why)) => tracing::warn!("{}: fetching {file} again ({why})", repo.id),
-                fetched => return fetched,
+        if repo.cached.file(commit, file).is_none() && !download.is_done() {
+            let _lock = repo.cached.lock(&download.etag, file)?;
+            // The branch may move meanwhile.
+            self.download(&download, &self.address(repo, commit, file))?;
+        }
+        Ok(repo.cached.add(revision, commit, file, &download.etag)?)
+    }
+
+    fn download(&self, download: &Download, url: &Url) -> Result<(), Fault> {
+        let (mut furthest, mut tries) = (download.had(), 0);
+        while !download.is_done() {
+            let Err(fault) = self.go_on(download, url) else { break };
+            let got_further = download.had() > furthest;
+            (furthest, tries) = if got_further { (download.had(), 0) } else { (furthest, tries + 1) };
+            match fault {
+                Fault::Broken(why) | Fault::Down(why) if got_further => download.report(&why),
+                Fault::Broken(why) if tries < TRIES => download.report(&why),
+                fault => return Err(fault),
             }
         }
-        once()
+        Ok(())
     }
-}
 
-struct Request<'a> {
-    client: &'a Client,
-    cached: &'a Cached,
-    view: Cached,
-    revision: &'a str,
-    file: &'a str,
-}
-
-impl Request<'_> {
-    fn send<T: RepoType>(&self, repo: &HFRepository<T>) -> Result<PathBuf, Fault> {
-        let Self { client, cached, ref view, revision, file } = *self;
-        let style = ProgressStyle::with_template("{bar:30} {bytes}/{total_bytes}, {eta} left");
-        let bar = ProgressBar::hidden()
-            .with_message(file.to_owned())
-            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-        let request = repo.download_file().filename(file).revision(revision).progress(Arc::new(Progress(bar.clone())));
-        let result = client.watch(request.send(), || bar.position());
-        let announced = bar.length().filter(|&length| length > 0);
+    fn go_on(&self, download: &Download, url: &Url) -> Result<(), Fault> {
+        let response = self.follow(&Method::GET, url.clone(), download.had())?;
+        match response.status() {
+            StatusCode::OK | StatusCode::PARTIAL_CONTENT => {}
+            StatusCode::RANGE_NOT_SATISFIABLE => return Err(download.discard("what had come is too long")),
+            StatusCode::NOT_FOUND => return Err(Fault::Broken("the file is listed but not served (404)".to_owned())),
+            _ => return Err(Refusal::of(&response).fault(self.token_source())),
+        }
+        let bar = download.bar();
+        let received = self.watch(download.receive(response, &bar), || bar.position());
         bar.finish_and_clear();
-        let commit = view.commit(revision);
-        match (result?, commit) {
-            (Ok(entry), Some(commit)) => {
-                let blob = cached.blob(&entry)?;
-                if let Some(announced) = announced {
-                    self.check(repo, &blob, announced).inspect_err(|_| _ = fs::remove_file(&blob))?;
-                }
-                Ok(cached.add(revision, &commit, file, &blob)?)
-            }
-            (Ok(_), None) => Err(Fault::Other("the Hub names no commit; check HF_ENDPOINT".to_owned())),
-            // hf-hub waits ten seconds. Left to take the lock itself, it would download the file a second time.
-            (Err(HFError::CacheLockTimeout { path }), _) => {
-                drop(wait_for(&path, file)?);
-                self.send(repo)
-            }
-            (Err(error), commit) => {
-                if let Some(commit) = commit.filter(|commit| view.has(commit, file) == Some(false)) {
-                    // A cache that cannot be written only costs a request.
-                    _ = cached.add_absence(&commit, file);
-                }
-                Err(error.into())
-            }
-        }
+        received?
     }
+}
 
-    fn check<T: RepoType>(&self, repo: &HFRepository<T>, blob: &Path, announced: u64) -> Result<(), Fault> {
-        let length = fs::metadata(blob)?.len();
-        if length == announced {
-            return Ok(());
-        }
-        // What was announced may be the length of a short redirect. This request follows it, and heeds the status.
-        let again = repo.download_file_stream().filename(self.file).revision(self.revision).send();
-        match self.client.watch(again, || 0)? {
-            Ok((Some(whole), _)) if whole == length && length > announced => Ok(()),
-            Ok(_) | Err(HFError::EntryNotFound { .. }) => {
-                Err(Fault::Broken(format!("{length} bytes came of {announced}")))
-            }
-            Err(error) => Err(error.into()),
-        }
-    }
+fn commit(response: &Response) -> Option<&str> {
+    header(response, "x-repo-commit").filter(|commit| is_commit(commit))
 }

@@ -2,6 +2,8 @@
 
 mod cache;
 mod client;
+mod download;
+mod fault;
 mod settings;
 
 use std::path::{Path, PathBuf};
@@ -10,7 +12,8 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use rlvr_model::{Classifier, Folder};
 
 use self::cache::{Cached, is_commit};
-use self::client::{Client, Fault};
+use self::client::Client;
+use self::fault::Fault;
 use self::settings::Settings;
 
 #[derive(Default)]
@@ -57,7 +60,7 @@ impl Hub {
         Ok(Repo { hub: self, kind, id, cached: Cached::new(&self.settings.cache, folder, id) })
     }
 
-    fn ask<T>(&self, request: impl FnOnce(&mut Client) -> Result<T, Fault>) -> Result<T, Failure> {
+    fn ask<T>(&self, request: impl FnOnce(&Client) -> Result<T, Fault>) -> Result<T, Failure> {
         if let Some(why) = self.settings.offline.map(|name| format!("{name} is set")).or(self.down.get().cloned()) {
             return Err(Failure::Uncached(why));
         }
@@ -82,22 +85,10 @@ impl Repo<'_> {
     /// As in huggingface_hub, the cache stands in for a Hub that fails in any way, even by refusing the token.
     fn file(&self, revision: &str, file: &str) -> Result<PathBuf, Failure> {
         // A branch may have moved, but a commit's files never change.
-        let settled = || is_commit(revision).then(|| self.recall(revision, file)).flatten();
-        if let Some(answer) = settled() {
+        if let Some(answer) = is_commit(revision).then(|| self.recall(revision, file)).flatten() {
             return answer;
         }
-        let fetched = self.hub.ask(|client| {
-            let lock = self.cached.file(revision, file).is_none().then(|| self.cached.lock(file)).transpose()?;
-            match settled() {
-                Some(answer) => answer.map_err(|_| Fault::Absent),
-                None => client.fetch(self, revision, file).inspect_err(|_| {
-                    if lock.is_some() {
-                        self.cached.remove_if_empty();
-                    }
-                }),
-            }
-        });
-        match fetched {
+        match self.hub.ask(|client| client.fetch(self, revision, file)) {
             Err(Failure::Uncached(why)) => self.recall(revision, file).unwrap_or(Err(Failure::Uncached(why))),
             fetched => fetched,
         }
@@ -195,9 +186,12 @@ impl rlvr_envs::Hub for Hub {
                 _ = repo.cached.keep_listing(revision, &files);
                 Ok(files)
             }
-            Err(failure) => {
-                repo.cached.listing(revision).ok_or_else(|| repo.explain(failure, revision, "the list of files"))
-            }
+            Err(failure) => repo.cached.listing(revision).map(Ok).unwrap_or_else(|| {
+                let unknown = repo.explain(failure, revision, "the list of files");
+                let present = repo.cached.present(revision).ok_or_else(|| unknown.clone())?;
+                tracing::warn!("{unknown}; taking it that the data set has only its cached files");
+                Ok(present)
+            }),
         }
     }
 

@@ -5,9 +5,16 @@ use std::time::Duration;
 
 const SILENCE_SECONDS: u64 = 30;
 
+#[derive(Clone)]
+pub struct Token {
+    pub secret: String,
+    /// The variable or file that holds it.
+    pub source: String,
+}
+
 pub struct Settings {
     pub cache: PathBuf,
-    pub token: Option<String>,
+    pub token: Option<Token>,
     /// The variable that forbids any request.
     pub offline: Option<&'static str>,
     /// A request is given up when no byte has come for this long.
@@ -32,14 +39,16 @@ impl Settings {
         let home = path("HF_HOME")
             .unwrap_or_else(|| path("XDG_CACHE_HOME").unwrap_or_else(|| user.join(".cache")).join("huggingface"));
         let cache = path("HF_HUB_CACHE").or_else(|| path("HUGGINGFACE_HUB_CACHE")).unwrap_or_else(|| home.join("hub"));
-        let stored = || std::fs::read_to_string(path("HF_TOKEN_PATH").unwrap_or_else(|| home.join("token"))).ok();
-        let token = text("HF_TOKEN").or_else(|| text("HUGGING_FACE_HUB_TOKEN")).or_else(stored);
+        let file = path("HF_TOKEN_PATH").unwrap_or_else(|| home.join("token"));
+        let stored = || Some((std::fs::read_to_string(&file).ok()?, file.display().to_string()));
+        let set = |name: &str| Some((text(name)?, name.to_owned()));
+        let token = set("HF_TOKEN").or_else(|| set("HUGGING_FACE_HUB_TOKEN")).or_else(stored);
         let offline = ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"].into_iter().find(|name| text(name).is_some());
         let seconds = text("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|it| it.parse().ok()).filter(|&seconds| seconds > 0);
         Self {
             cache: std::path::absolute(&cache).unwrap_or(cache),
-            token: (token.map(|token| token.trim().to_owned()))
-                .filter(|token| !token.is_empty() && !is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")),
+            token: (token.map(|(secret, source)| Token { secret: secret.trim().to_owned(), source }))
+                .filter(|token| !token.secret.is_empty() && !is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")),
             offline: offline.filter(|name| is_on(name)),
             silence: Duration::from_secs(seconds.unwrap_or(SILENCE_SECONDS)),
         }
@@ -72,7 +81,7 @@ mod tests {
             ("HF_TOKEN=a,HF_HUB_DISABLE_IMPLICIT_TOKEN=0", Some("a")),
             ("HF_TOKEN=a,HF_HUB_DISABLE_IMPLICIT_TOKEN=1", None),
         ] {
-            assert_eq!(read(variables).token.as_deref(), token, "{variables}");
+            assert_eq!(read(variables).token.map(|token| token.secret).as_deref(), token, "{variables}");
         }
         for (variables, offline) in [
             ("HF_HUB_OFFLINE=True", Some("HF_HUB_OFFLINE")),
