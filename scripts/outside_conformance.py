@@ -15,6 +15,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+BROKE = "Error: the program failed on this input"
+FAILED = {"reward": 0.0, "passed": False}
 HINTS = [
     *["int", "float", "str", "bool", "None", "Any", "list", "dict", "tuple", "List", "Dict", "Colour", "'int'"],
     *["list[int]", "List[List[str]]", "dict[str, Any]", "Dict[str, list[float]]", "tuple[int, str]", "Optional[int]"],
@@ -95,7 +97,9 @@ uvicorn.run(app, port=int(sys.argv[2]), log_level="critical", ws_ping_interval=1
 """
 
 MCP = """
-import os, anyio
+import enum, os, anyio
+from typing import Optional
+from pydantic import BaseModel
 try:
     from mcp.server.mcpserver import MCPServer as Server
 except ImportError:
@@ -113,6 +117,17 @@ async def note(text: str, pause: float = 0) -> str:
     notes.append(text or 1 / 0)
     return " ".join(notes)
 
+Unit = enum.Enum("Unit", {"METRE": "m", "FOOT": "ft"}, type=str)
+
+class Tree(BaseModel):
+    size: int
+    parts: list["Tree"] = []
+
+@server.tool()
+def total(tree: Tree, unit: Optional[Unit] = None) -> int:
+    '''Adds up a tree.'''
+    return tree.size + sum(map(total, tree.parts))
+
 server.run()
 """
 
@@ -122,8 +137,8 @@ class Checks:
         self.driver, self.folder, self.failed = driver.resolve(), folder, 0
         (folder / "tasks.jsonl").write_text('{"question": "Go.", "answer": "7", "seed": 5, "reset": {"start": 2}}')
 
-    def play(self, kind: str, keys: str, episodes: list[list[Any]]) -> dict[str, Any]:
-        command = [str(self.driver), f"kind = '{kind}'\ntasks = 'tasks.jsonl'\n{keys}", json.dumps(episodes)]
+    def play(self, kind: str, keys: str, episodes: list[list[Any]], tasks: str = "tasks.jsonl") -> dict[str, Any]:
+        command = [str(self.driver), f"kind = '{kind}'\ntasks = '{tasks}'\n{keys}", json.dumps(episodes)]
         ran = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=False)
         if ran.returncode:
             sys.exit(ran.stderr)
@@ -171,7 +186,7 @@ class Checks:
         self.expect(
             "an exception is an observation", wrong, {"seen": [opening, raised, "at 7"], "reward": 1.0, "passed": True}
         )
-        self.expect("a server that dies costs one episode", dead, "`walk.py` ended with exit status: 3")
+        self.expect("an action that kills the server fails", dead, {"seen": [opening, BROKE], **FAILED})
 
         played = play("fields", [[{"name": "act", "arguments": {"by": by}} for by in (9, 5)]])
         self.expect(
@@ -189,6 +204,22 @@ class Checks:
         played = play("subclass", [[note("a")]])
         self.expect("a subclass of CallToolAction has tools too", played["episodes"][0]["seen"], ["Go.", "a"])
 
+    def gym(self, folder: Path) -> None:
+        from reasoning_gym import create_dataset
+
+        command = json.dumps(
+            [sys.executable, "-m", "uvicorn", "server.app:app", "--port", "{port}", "--log-level=error"]
+        )
+        server = f"[openenv]\ncommand = {command}\nfolder = {json.dumps(str(folder.resolve()))}\n"
+        for name, keys in [("leg_counting", ""), ("gcd", "reset.dataset_name = 'gcd'")]:
+            for seed in (5, 6):
+                (self.folder / "seed.jsonl").write_text(json.dumps({"seed": seed}))
+                task = create_dataset(name, size=1, seed=seed)[0]
+                played = self.play("openenv", server + keys, [[task["answer"]], ["x"]], "seed.jsonl")["episodes"]
+                found = [[episode["seen"][0], episode["passed"]] for episode in played]
+                wanted = [[task["question"], True], [task["question"], False]]
+                self.expect(f"seed {seed} is reasoning_gym's own task of {name}", found, wanted)
+
     def mcp(self) -> None:
         (self.folder / "notes.py").write_text(MCP)
 
@@ -196,20 +227,26 @@ class Checks:
             command = json.dumps([sys.executable, "notes.py"])
             return self.play("math", f"[[tools]]\nkind = 'mcp'\ncommand = {command}\n{keys}", episodes)
 
-        played = play("", [[note("slow", pause=5)], [1, note("quick"), note(""), "7"]])
+        played = play("per_episode = false", [[note("slow", pause=5)], [1, note("quick"), note(""), "7"]])
         tool, (slow, quick) = played["tools"][0]["function"], played["episodes"]
         self.expect(
             "a tool is listed", [tool["description"], tool["parameters"]["required"]], ["Keeps a note.", ["text"]]
         )
         self.expect("a shared server has one state, and a slow call holds up no other", slow["seen"][1], "quick slow")
         self.expect("an exception is an observation", [quick["seen"][2][:6], quick["passed"]], ["Error:", True])
-        *sound, dead = play("per_episode = true\nworkers = 1", [[note("a"), note("b")]] * 2 + [[note("die")]])[
-            "episodes"
-        ]
-        self.expect(
-            "`per_episode` keeps state apart", [episode["seen"] for episode in sound], [["Go.", "a", "a b"]] * 2
-        )
-        self.expect("a server that dies costs its episode", dead.split(";")[0], "`notes.py` ended with exit status: 3")
+        for keys in ("", "per_episode = false"):
+            scripts: list[Any] = [[note("a", pause=2), "7"]] * 3 + [[1, note("die")], [note("hang", pause=600)]]
+            *sound, dead, hung = play(f"timeout = 8\n{keys}", scripts)["episodes"]
+            self.expect(f"a crash or a hang fails ({keys})", [dead, hung], [{"seen": ["Go.", BROKE], **FAILED}] * 2)
+            self.expect("and costs no other episode", [episode["passed"] for episode in sound], [True] * 3)
+        sound = play("workers = 1", [[note("a"), note("b")]] * 2)["episodes"]
+        self.expect("each episode has its own state", [episode["seen"] for episode in sound], [["Go.", "a", "a b"]] * 2)
+        tree = {"size": 1, "parts": [{"size": 2}]}
+        tries = [{"tree": tree, "unit": "m"}, {"tree": tree, "unit": None}, {"tree": tree, "unit": "km"}, {"tree": 1}]
+        seen = play("", [[{"name": "total", "arguments": arguments} for arguments in tries]])["episodes"][0]["seen"]
+        refusals = ['"unit" of total must be one of ["m","ft"]', '"tree" of total must have the type "object"']
+        wanted = ["3", "3", *(f"Error: the argument {refusal}" for refusal in refusals)]
+        self.expect("arguments are checked behind `$ref`", seen[1:], wanted)
 
 
 def note(text: str, **more: float) -> dict[str, Any]:
@@ -221,12 +258,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--driver", type=Path, default=Path("target/debug/examples/play"))
+    parser.add_argument("--gym", type=Path, help="OpenEnv's envs/reasoning_gym_env; needs `reasoning-gym` too")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         checks = Checks(args.driver, Path(folder))
         for part in [args.only] if args.only else parts:
             print(part)
             getattr(checks, part)()
+        if args.gym:
+            checks.gym(args.gym)
     sys.exit(1 if checks.failed else 0)
 
 

@@ -8,6 +8,7 @@ use crate::config::{RewardKind, Table};
 use crate::environment::{Environment, Episode, Score, Split, Task};
 use crate::generators::LEVEL;
 use crate::harness::Harness;
+use crate::outside::breakdown;
 use crate::rewards::Rewards;
 use crate::tasks::{Tasks, Taskset};
 use crate::toolset::Toolset;
@@ -67,7 +68,8 @@ impl Environment for Assembled {
 
     fn score(&self, task: &Task, attempts: &[Attempt]) -> Vec<Score> {
         let opening = attempts.first().and_then(|attempt| attempt.opening.as_deref());
-        self.rewards.score(Subject { prompt: opening.unwrap_or(&task.prompt), columns: &task.columns }, attempts)
+        let subject = Subject { prompt: opening.unwrap_or(&task.prompt), columns: &task.columns };
+        breakdown::score_decided(attempts, &self.toolsets, task, |attempts| self.rewards.score(subject, attempts))
     }
 
     fn read(&self, task: &Task, responses: &[&str]) -> Option<Readings> {

@@ -4,6 +4,7 @@ use rlvr_verifiers::{Message, Response, Verdict};
 use serde_json::Value;
 
 use crate::action::{Action, Call};
+use crate::arguments::check;
 use crate::environment::{Episode, Task, Transition};
 use crate::error::{list, quote};
 use crate::toolset::{Reply, Session, Toolset};
@@ -89,7 +90,8 @@ impl Episode for Harness {
     fn finish(self: Box<Self>) -> Result<Option<Verdict>, String> {
         // The world goes last, so that no tool's process is left when it grades.
         let verdicts = self.sessions.into_iter().rev().map(|session| session.finish(&self.response));
-        Ok(verdicts.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().last())
+        // A tool has a verdict only where it broke down, and then the world's does not count.
+        Ok(verdicts.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().next())
     }
 }
 
@@ -116,46 +118,4 @@ fn shorten(text: String, most: usize) -> String {
     let (head, tail): (String, String) =
         (text.chars().take(most - most / 2).collect(), text.chars().skip(count - most / 2).collect());
     format!("{head}\n[{} characters left out]\n{tail}", count - most)
-}
-
-/// Names, types and choices of the arguments. What lies inside one is for the tool to check.
-fn check(call: &Call, parameters: &Value) -> Result<(), String> {
-    let (tool, properties) = (&call.name, &parameters["properties"]);
-    let mut required = parameters["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
-    if let Some(missing) = required.find(|&name| !call.arguments.contains_key(name)) {
-        return Err(format!("{tool} needs the argument \"{missing}\""));
-    }
-    let is_open = match &parameters["additionalProperties"] {
-        Value::Null => properties.is_null(),
-        more => *more != false,
-    };
-    for (name, value) in &call.arguments {
-        let property = match properties.get(name) {
-            Some(property) if value.is_null() && property["nullable"] == true => continue,
-            Some(property) => property,
-            None if is_open => continue,
-            None => return Err(format!("{tool} has no argument {}", quote(name))),
-        };
-        let types = property["type"].as_array().map_or(std::slice::from_ref(&property["type"]), Vec::as_slice);
-        if !types.iter().any(|kind| has_type(value, kind)) {
-            return Err(format!("the argument \"{name}\" of {tool} must have the type {}", property["type"]));
-        }
-        if property["enum"].as_array().is_some_and(|choices| !choices.contains(value)) {
-            return Err(format!("the argument \"{name}\" of {tool} must be one of {}", property["enum"]));
-        }
-    }
-    Ok(())
-}
-
-fn has_type(value: &Value, kind: &Value) -> bool {
-    match kind.as_str() {
-        Some("string") => value.is_string(),
-        Some("integer") => value.is_i64(),
-        Some("number") => value.is_number(),
-        Some("boolean") => value.is_boolean(),
-        Some("array") => value.is_array(),
-        Some("object") => value.is_object(),
-        Some("null") => value.is_null(),
-        _ => true,
-    }
 }

@@ -1,6 +1,7 @@
 //! Environments: where tasks come from, how an episode unfolds, and how it is rewarded.
 
 mod action;
+mod arguments;
 mod assembled;
 mod audit;
 mod catalogue;
@@ -42,6 +43,7 @@ pub use files::{read_rows, same_name};
 pub use grade::grade;
 pub use judges::{Calibration, JudgeConfig, JudgeKind, Measures, Models, Subset, Trial, Trust, calibrate, wilson};
 pub use load::{Context, Loaded, load};
+pub use outside::breakdown::undecided_cause;
 pub use play::{Played, play, solve};
 pub use preview::{Golds, Guessing, Preview};
 pub use report::{Case, Finding, Report, Severity};

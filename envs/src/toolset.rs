@@ -28,6 +28,11 @@ pub(crate) trait Toolset: Send + Sync {
         Vec::new()
     }
 
+    /// Whether it can now play an episode of these actions. Only a program from outside may be down.
+    fn bears(&self, _task: &Task, _actions: &[Action]) -> bool {
+        true
+    }
+
     /// SHA-256, in hex, of the files that decide observations and rewards, under names that hold no path.
     fn digests(&self) -> BTreeMap<String, String> {
         BTreeMap::new()

@@ -40,18 +40,16 @@ fn await_that(holds: impl Fn() -> bool) {
     }
 }
 
-/// Each fault comes once, after the first of six steps.
+/// Each fault comes once, after the first of six steps, and costs no episode.
 fn check_faults(project: Project, options: &str) {
     ["die", "hang", "babble"].iter().for_each(|fault| project.write(&format!("fault-{fault}"), ""));
     project.train(options);
-    let episodes: Vec<_> = (1..=6).flat_map(|step| project.episodes("run", step)).collect();
-    let lost: Vec<_> = episodes.iter().filter(|it| it["reward"].is_null()).map(|it| it["reason"].to_string()).collect();
-    for cause in ["ended with exit status: 3", "did not answer within", "JSON"] {
-        assert!(lost.iter().any(|reason| reason.contains(cause)), "{cause}: {lost:?}");
+    assert!(["die", "hang", "babble"].iter().all(|fault| !project.path(&format!("fault-{fault}")).exists()));
+    for episode in (1..=6).flat_map(|step| project.episodes("run", step)) {
+        assert!(episode["reward"].is_number() && !episode["reason"].to_string().contains("mock.py"), "{episode}");
     }
-    assert!(episodes[..4].iter().chain(&episodes[20..]).all(|it| it["reward"].is_number()), "{lost:?}");
     await_that(|| running(&project) == 0);
-    project.rlvr("verify run").expect(0, &["sealed"]);
+    project.rlvr("verify run --replay --trust-code").expect(0, &["sealed"]);
 }
 
 #[test]
@@ -74,6 +72,34 @@ fn a_run_outlasts_an_mcp_server_that_dies_hangs_and_babbles() {
     project.rlvr(&format!("sft run.toml {options} --set sft.steps=100 --set sft.lr=0.01")).expect(0, &[]);
     let greedy = "--set sampling.temperature=0.1";
     check_faults(project, &format!("{options} {greedy} --from run-sft/checkpoints/latest"));
+}
+
+#[test]
+fn replies_that_break_an_environment_are_failures_that_replay() {
+    let project = project(
+        "kind = 'external'\ntasks = 'seeds'\ntrain_count = 4\neval_count = 0\nexternal.class = 'odd.py:Odd'",
+        3,
+    );
+    let source = "import os\nclass Odd:\n def reset(self): return 'Go.'\n def on_message(self, text):\n  \
+        if os.path.exists('down') or len(text) % 2 == 0: raise ValueError(object())\n  \
+        return {'observation': 'Lost.', 'reward': -1, 'done': True}\n";
+    project.write("odd.py", source);
+    project.train("");
+    let episodes: Vec<_> = (1..=3).flat_map(|step| project.episodes("run", step)).collect();
+    let broke = |episode: &serde_json::Value| episode["reason"].to_string().contains("ValueError");
+    let mixed: Vec<_> =
+        episodes.chunks(4).filter(|group| group.iter().any(broke) && !group.iter().all(broke)).collect();
+    assert!(!mixed.is_empty() && mixed.concat().iter().all(|episode| episode["reward"] == -1.0), "{episodes:?}");
+    project.rlvr("verify run --replay --retrain --trust-code").expect(0, &[]);
+
+    // A program that is down is not taken for a forgery, whether it was so in the run or is in the replay.
+    project.write("down", "");
+    project.rlvr("verify run --replay --trust-code").expect(1, &["in only one of the run and the replay"]);
+    project.train("--set steps=1 --set out=lost");
+    assert!(project.episodes("lost", 1).iter().all(|episode| episode["reward"].is_null()));
+    project.rlvr("verify lost --replay --trust-code").expect(0, &[]);
+    fs::remove_file(project.path("down")).unwrap();
+    project.rlvr("verify lost --replay --trust-code").expect(1, &["in only one of the run and the replay"]);
 }
 
 #[test]

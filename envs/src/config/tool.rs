@@ -69,7 +69,7 @@ impl Tool {
             ToolKind::Function => _ = self.fork.get_or_insert(true),
             ToolKind::Mcp => {
                 self.folder.get_or_insert(".".into());
-                self.per_episode.get_or_insert(false);
+                self.per_episode.get_or_insert(true);
             }
         }
         self.workers.get_or_insert(if self.per_episode == Some(true) { SERVERS } else { 1 });

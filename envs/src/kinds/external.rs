@@ -16,7 +16,7 @@ use crate::load::Context;
 use crate::outside::game::{self, ORACLE, SEED, SEEDS, THRESHOLD, TURNS};
 use crate::outside::python::{self, Python};
 use crate::outside::subprocess::{Role, Settings, Subprocess};
-use crate::outside::{self, Program, TIMEOUT};
+use crate::outside::{self, Program, Retrying, TIMEOUT};
 use crate::toolset::Toolset;
 
 /// The `[env.external]` table.
@@ -80,7 +80,7 @@ impl Domain for External {
     }
 
     fn version(&self) -> &'static str {
-        "external/1"
+        "external/2"
     }
 
     fn fields(&self) -> &'static [Field] {
@@ -110,7 +110,7 @@ impl Domain for External {
             }
             (None, None) => Err("give `class = \"game.py:Game\"`, or a `command`".to_owned()),
         };
-        Ok(Some(Box::new(world.map_err(|cause| Error::at("[env.external]", cause))?)))
+        Ok(Some(Retrying::boxed(world.map_err(|cause| Error::at("[env.external]", cause))?)))
     }
 
     fn turns(&self) -> usize {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use rlvr_verifiers::Message;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::Domain;
 use crate::columns::Field;
@@ -13,7 +14,7 @@ use crate::files::{Columns, Row};
 use crate::load::Context;
 use crate::outside::game::{self, ORACLE, SEED, THRESHOLD, TURNS};
 use crate::outside::openenv::{Address, PORT, RESET, Settings, World, reset_keywords};
-use crate::outside::{self, Program, TIMEOUT};
+use crate::outside::{self, Program, Retrying, TIMEOUT};
 use crate::toolset::Toolset;
 
 /// The `[env.openenv]` table.
@@ -25,6 +26,7 @@ pub(crate) struct Options {
     folder: Option<PathBuf>,
     workers: Option<usize>,
     timeout: Option<f64>,
+    reset: Option<Map<String, Value>>,
     action: Option<String>,
     observation: Option<Vec<String>>,
     threshold: Option<f64>,
@@ -50,6 +52,8 @@ impl Section for Options {
             require(self.folder.is_none(), "folder", "goes with `command` only; remove it")?;
             require(self.workers.is_none(), "workers", "goes with `command` only; remove it")?;
         }
+        let seeds_all = self.reset.as_ref().is_some_and(|keywords| keywords.contains_key(SEED.name));
+        require(!seeds_all, "reset", "one `seed` would make every task the same; each task has its own")?;
         require(self.observation != Some(Vec::new()), "observation", "needs a field; leave the key out for all")?;
         require(self.threshold.is_none_or(f64::is_finite), "threshold", "must be a finite number")
     }
@@ -61,7 +65,7 @@ impl Section for Options {
 
 impl Options {
     fn start(self) -> Result<World, String> {
-        let Self { url, command, folder, workers, timeout, action, observation, threshold } = self;
+        let Self { url, command, folder, workers, timeout, reset, action, observation, threshold } = self;
         // `--set` can add a `url`, but cannot remove a `command`.
         let address = match (url, command) {
             (Some(url), _) => Address::Url(Address::parse(&url)?),
@@ -71,7 +75,8 @@ impl Options {
             (None, None) => return Err("give the `url` of a running server, or a `command` that starts one".to_owned()),
         };
         let (threshold, timeout) = (threshold.unwrap_or(THRESHOLD), outside::seconds(timeout));
-        World::start(Settings { address, action, observation, threshold, workers: workers.unwrap_or(1), timeout })
+        let (reset, workers) = (reset.unwrap_or_default(), workers.unwrap_or(1));
+        World::start(Settings { address, reset, action, observation, threshold, workers, timeout })
     }
 }
 
@@ -83,7 +88,7 @@ impl Domain for Openenv {
     }
 
     fn version(&self) -> &'static str {
-        "openenv/1"
+        "openenv/2"
     }
 
     fn fields(&self) -> &'static [Field] {
@@ -97,7 +102,7 @@ impl Domain for Openenv {
 
     fn world(&self, table: &Table, _: &Context<'_>) -> Result<Option<Box<dyn Toolset>>, Error> {
         let world = table.openenv.clone().unwrap_or_default().start();
-        Ok(Some(Box::new(world.map_err(|cause| Error::at("[env.openenv]", cause))?)))
+        Ok(Some(Retrying::boxed(world.map_err(|cause| Error::at("[env.openenv]", cause))?)))
     }
 
     fn turns(&self) -> usize {

@@ -18,12 +18,13 @@ use serde_json::{Map, Value, json};
 use tokio::sync::{Mutex, mpsc};
 
 use super::lines::{Heard, Lines, Writer};
-use super::pool::{Pool, Seat, Server, Size};
+use super::pool::{Place, Pool, Seat, Server, Size};
+use super::retry::{Manner, Opened, Outside};
 use super::{BINARY, IMAGE, Pending, Program, brief, startup, tools};
 use crate::action::Call;
 use crate::environment::Task;
 use crate::error::{list, suggest};
-use crate::toolset::{Reply, Session, Toolset};
+use crate::toolset::{Reply, Session};
 
 #[derive(Clone)]
 struct Pipes {
@@ -181,15 +182,26 @@ impl Mcp {
     }
 }
 
-impl Toolset for Mcp {
-    fn schemas(&self, _: &Task) -> Vec<Value> {
-        self.schemas.clone()
+impl Outside for Mcp {
+    fn manner(&self) -> Manner {
+        Manner {
+            timeout: self.timeout,
+            is_shared: !self.per_episode,
+            is_stateless: !self.per_episode,
+            is_remote: false,
+        }
+    }
+
+    fn schemas(&self) -> &[Value] {
+        &self.schemas
     }
 
     /// An episode that may have to queue does so before it begins. One on a shared server joins it at its first call.
-    fn open(&self, _: &Task, _: u64) -> Result<Box<dyn Session>, String> {
-        let seat = self.per_episode.then(|| self.pool.take()).transpose()?;
-        Ok(Box::new(Episode { pool: self.pool.clone(), seat, per_episode: self.per_episode, timeout: self.timeout }))
+    fn open(&self, _: &Task, _: u64, place: Place) -> Result<Opened, String> {
+        let seat = (self.per_episode || place != Place::Usual).then(|| self.pool.take(place)).transpose()?;
+        let is_alone = Arc::new(seat.as_ref().is_some_and(|seat| seat.is_alone).into());
+        let episode = Episode { pool: self.pool.clone(), seat, per_episode: self.per_episode, timeout: self.timeout };
+        Ok(Opened { session: Box::new(episode), is_alone })
     }
 
     fn digests(&self) -> BTreeMap<String, String> {
@@ -206,7 +218,7 @@ struct Episode {
 
 impl Session for Episode {
     fn call(&mut self, call: &Call) -> Result<Reply, String> {
-        let seat = self.seat.take().map_or_else(|| self.pool.take(), Ok)?;
+        let seat = self.seat.take().map_or_else(|| self.pool.take(Place::Usual), Ok)?;
         let seat = self.seat.insert(seat);
         // A server that was never called is as good as new, and a start may take a second.
         seat.is_spent = self.per_episode;

@@ -1,5 +1,6 @@
 //! Tools and environments that are other people's programs: what the three protocols share.
 
+pub(crate) mod breakdown;
 mod child;
 pub(crate) mod game;
 mod lines;
@@ -7,6 +8,7 @@ pub(crate) mod mcp;
 pub(crate) mod openenv;
 mod pool;
 pub(crate) mod python;
+mod retry;
 mod socket;
 pub(crate) mod subprocess;
 
@@ -22,6 +24,7 @@ use tokio::runtime::{Builder, Handle};
 use tokio::task::AbortHandle;
 
 pub(crate) use self::child::Program;
+pub(crate) use self::retry::Retrying;
 use crate::action::depth;
 use crate::config::{Invalid, require};
 use crate::error::quote;

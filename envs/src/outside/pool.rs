@@ -18,6 +18,18 @@ pub(crate) struct Size {
     pub sessions: usize,
 }
 
+/// Where an episode is put.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Place {
+    /// On one of the `workers`, for which it may have to queue.
+    Usual,
+    /// At once, on a server apart from those. It is kept for episodes that have lost theirs, so that a crash of a
+    /// server with hundreds does not start one for each.
+    Spare,
+    /// At once, on a new server of its own.
+    Fresh,
+}
+
 type Start<S> = Box<dyn Fn() -> Result<S, String> + Send + Sync>;
 /// Started by the first episode that is seated there, while the others wait.
 type Slot<S> = Arc<OnceLock<Result<Arc<S>, String>>>;
@@ -26,6 +38,7 @@ pub(crate) struct Pool<S> {
     start: Start<S>,
     state: Mutex<State<S>>,
     changed: Condvar,
+    spare: Mutex<Option<Arc<S>>>,
 }
 
 struct State<S> {
@@ -58,11 +71,28 @@ impl<S: Server> Pool<S> {
     pub fn new(first: S, size: Size, start: impl Fn() -> Result<S, String> + Send + Sync + 'static) -> Arc<Self> {
         let slots = vec![(Arc::new(OnceLock::from(Ok(Arc::new(first)))), 0)];
         let state = Mutex::new(State { size, slots, failed: (0, String::new()) });
-        Arc::new(Self { start: Box::new(start), state, changed: Condvar::new() })
+        Arc::new(Self { start: Box::new(start), state, changed: Condvar::new(), spare: Mutex::default() })
     }
 
     /// Waits for a seat on a running server.
-    pub fn take(self: &Arc<Self>) -> Result<Seat<S>, String> {
+    pub fn take(self: &Arc<Self>, place: Place) -> Result<Seat<S>, String> {
+        let sessions = lock(&self.state).size.sessions;
+        let server = match place {
+            Place::Usual => return self.take_usual(),
+            Place::Spare if sessions > 1 => {
+                let mut spare = lock(&self.spare);
+                // Each seat holds it, and so does the pool.
+                let usable =
+                    spare.take().filter(|server| Arc::strong_count(server) <= sessions && server.fault().is_none());
+                spare.insert(usable.map_or_else(|| (self.start)().map(Arc::new), Ok)?).clone()
+            }
+            Place::Spare | Place::Fresh => Arc::new((self.start)()?),
+        };
+        let is_alone = Arc::strong_count(&server) <= 2;
+        Ok(Seat { pool: self.clone(), slot: Slot::default(), server, is_alone, is_spent: false })
+    }
+
+    fn take_usual(self: &Arc<Self>) -> Result<Seat<S>, String> {
         loop {
             let slot = self.queue()?;
             let was_running = slot.get().is_some();
@@ -73,7 +103,8 @@ impl<S: Server> Pool<S> {
                     return Err(cause.clone());
                 }
             };
-            let seat = Seat { pool: self.clone(), slot, server, is_spent: false };
+            let is_alone = lock(&self.state).size.sessions == 1;
+            let seat = Seat { pool: self.clone(), slot, server, is_alone, is_spent: false };
             match seat.server.fault() {
                 // It failed before this episode began, so the episode can have another.
                 Some(cause) if was_running => drop(seat.retire(cause)),
@@ -114,6 +145,8 @@ pub(crate) struct Seat<S> {
     pool: Arc<Pool<S>>,
     slot: Slot<S>,
     server: Arc<S>,
+    /// No other episode is on the server.
+    pub is_alone: bool,
     /// The server holds this episode's state, and ends with it.
     pub is_spent: bool,
 }
@@ -122,6 +155,10 @@ impl<S> Seat<S> {
     /// Sends later episodes to a new server, and returns `cause`. Those that are on this one stay, so that one
     /// episode's endless loop does not cost the others theirs.
     pub fn retire(&self, cause: String) -> String {
+        // A seat apart from the `workers` has an empty slot.
+        if self.slot.get().is_none() {
+            lock(&self.pool.spare).take_if(|spare| Arc::ptr_eq(spare, &self.server));
+        }
         let mut state = lock(&self.pool.state);
         if let Some(index) = state.find(&self.slot) {
             state.slots.remove(index);

@@ -52,12 +52,16 @@ impl Socket {
             Unanswered::Gone => CLOSED.to_owned(),
         })?
     }
+
+    /// This also ends the thread, whatever it is waiting for.
+    pub fn close(&self) {
+        let _ = self.stream.shutdown(Shutdown::Both);
+    }
 }
 
-/// This also ends the thread, whatever it is waiting for.
 impl Drop for Socket {
     fn drop(&mut self) {
-        let _ = self.stream.shutdown(Shutdown::Both);
+        self.close();
     }
 }
 

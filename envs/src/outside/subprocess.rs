@@ -1,7 +1,7 @@
 //! The client of rlvr's own protocol of JSON lines, which docs/outside.md sets out.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -13,12 +13,13 @@ use serde_json::{Map, Value, json};
 
 use super::game::{self, Ending, SEEDS, Step, Tally};
 use super::lines::{Heard, Lines};
-use super::pool::{Pool, Seat, Server, Size};
+use super::pool::{Place, Pool, Seat, Server, Size};
+use super::retry::{Manner, Opened, Outside};
 use super::{Program, brief, lock, startup, tools};
 use crate::action::{Action, Call};
 use crate::columns;
 use crate::environment::Task;
-use crate::toolset::{Reply, Session, Toolset};
+use crate::toolset::{Reply, Session};
 
 const PROTOCOL: u64 = 1;
 /// For a program that plays one episode at a time.
@@ -32,6 +33,13 @@ pub(crate) struct Settings {
     pub timeout: Duration,
     pub workers: Option<usize>,
     pub role: Role,
+}
+
+impl Settings {
+    /// Whether each episode is a fork, which fails on its own.
+    fn forks(&self) -> bool {
+        self.greeting["load"]["fork"] == true
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -114,6 +122,7 @@ pub(crate) struct Subprocess {
     settings: Arc<Settings>,
     schemas: Vec<Value>,
     pool: Arc<Pool<Process>>,
+    is_shared: bool,
     next_episode: AtomicU64,
 }
 
@@ -131,10 +140,11 @@ impl Subprocess {
             let changed = || format!("{} answers `hello` differently than at first", shared.program.name);
             (again == hello).then_some(process).ok_or_else(changed)
         });
-        Ok(Self { settings, schemas, pool, next_episode: AtomicU64::new(1) })
+        let is_shared = sessions > 1 && !settings.forks();
+        Ok(Self { settings, schemas, pool, is_shared, next_episode: AtomicU64::new(1) })
     }
 
-    fn reset(&self, task: &Task, seed: u64) -> Result<Episode, String> {
+    fn reset(&self, task: &Task, seed: u64, place: Place) -> Result<Episode, String> {
         #[derive(Deserialize)]
         struct Opening {
             #[serde(default)]
@@ -145,8 +155,10 @@ impl Subprocess {
             Role::Tools => seed % SEEDS,
             Role::World { .. } => game::seed(task),
         };
+        let seat = self.pool.take(place)?;
         let mut episode = Episode {
-            seat: self.pool.take()?,
+            is_alone: Arc::new((seat.is_alone || self.settings.forks()).into()),
+            seat,
             settings: self.settings.clone(),
             number: self.next_episode.fetch_add(1, Relaxed),
             is_open: true,
@@ -172,16 +184,21 @@ impl Subprocess {
     }
 }
 
-impl Toolset for Subprocess {
-    fn schemas(&self, _: &Task) -> Vec<Value> {
-        self.schemas.clone()
+impl Outside for Subprocess {
+    fn manner(&self) -> Manner {
+        Manner { timeout: self.settings.timeout, is_shared: self.is_shared, ..Manner::default() }
     }
 
-    fn open(&self, task: &Task, seed: u64) -> Result<Box<dyn Session>, String> {
-        Ok(Box::new(self.reset(task, seed)?))
+    fn schemas(&self) -> &[Value] {
+        &self.schemas
     }
 
-    fn oracle(&self, task: &Task) -> Result<Option<Vec<Action>>, String> {
+    fn open(&self, task: &Task, seed: u64, place: Place) -> Result<Opened, String> {
+        let episode = self.reset(task, seed, place)?;
+        Ok(Opened { is_alone: episode.is_alone.clone(), session: Box::new(episode) })
+    }
+
+    fn oracle(&self, task: &Task, place: Place) -> Result<Option<Vec<Action>>, String> {
         #[derive(Deserialize)]
         struct Oracle {
             actions: Option<Value>,
@@ -192,7 +209,7 @@ impl Toolset for Subprocess {
         if let Some(listed) = game::listed_oracle(&task.columns)? {
             return Ok(Some(listed));
         }
-        let Oracle { actions } = self.reset(task, 0)?.ask("oracle", json!({}))?;
+        let Oracle { actions } = self.reset(task, 0, place)?.ask("oracle", json!({}))?;
         actions.as_ref().map(game::actions).transpose()
     }
 
@@ -203,6 +220,7 @@ impl Toolset for Subprocess {
 
 struct Episode {
     seat: Seat<Process>,
+    is_alone: Arc<AtomicBool>,
     settings: Arc<Settings>,
     number: u64,
     /// The process is owed a `finish`.
@@ -224,6 +242,10 @@ impl Episode {
         };
         parsed.map_err(|cause| {
             self.is_open = false;
+            // Any fork may have ended the process that they all go through.
+            if self.settings.forks() && self.seat.fault().is_some() {
+                self.is_alone.store(false, Relaxed);
+            }
             self.seat.retire(cause)
         })
     }

@@ -4,8 +4,8 @@ use crate::config::{Table, Tool};
 use crate::error::Error;
 use crate::load::Context;
 use crate::outside::python::Python;
-use crate::outside::seconds;
 use crate::outside::subprocess::Role;
+use crate::outside::{Retrying, seconds};
 use crate::toolset::Toolset;
 
 pub(super) fn open(tool: &Tool, _: &Table, _: &Context<'_>) -> Result<Box<dyn Toolset>, Error> {
@@ -17,5 +17,5 @@ pub(super) fn open(tool: &Tool, _: &Table, _: &Context<'_>) -> Result<Box<dyn To
         workers: tool.workers,
         role: Role::Tools,
     };
-    Ok(Box::new(python.start().map_err(|cause| Error::at("the `function` tool", cause))?))
+    Ok(Retrying::boxed(python.start().map_err(|cause| Error::at("the `function` tool", cause))?))
 }

@@ -6,7 +6,7 @@ use crate::config::{Table, Tool};
 use crate::error::Error;
 use crate::load::Context;
 use crate::outside::mcp::{Mcp, Settings};
-use crate::outside::{Program, seconds};
+use crate::outside::{Program, Retrying, seconds};
 use crate::toolset::Toolset;
 
 pub(super) fn open(tool: &Tool, _: &Table, _: &Context<'_>) -> Result<Box<dyn Toolset>, Error> {
@@ -14,9 +14,9 @@ pub(super) fn open(tool: &Tool, _: &Table, _: &Context<'_>) -> Result<Box<dyn To
     let settings = Settings {
         program: Program::new(tool.command.as_deref().unwrap_or_default(), folder),
         only: tool.only.as_deref(),
-        per_episode: tool.per_episode.unwrap_or_default(),
+        per_episode: tool.per_episode.unwrap_or(true),
         workers: tool.workers.unwrap_or(1),
         timeout: seconds(tool.timeout),
     };
-    Ok(Box::new(Mcp::start(settings).map_err(|cause| Error::at("the `mcp` tool", cause))?))
+    Ok(Retrying::boxed(Mcp::start(settings).map_err(|cause| Error::at("the `mcp` tool", cause))?))
 }

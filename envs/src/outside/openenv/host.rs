@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::port::Port;
 use crate::error::quote;
 use crate::outside::child::{Child, Program};
-use crate::outside::pool::{Pool, Seat, Server, Size};
+use crate::outside::pool::{Place, Pool, Seat, Server, Size};
 use crate::outside::socket::Socket;
 use crate::outside::{MAX_MESSAGE, Pending, TICK, brief, startup, wait};
 
@@ -145,8 +145,8 @@ impl Hosts {
     }
 
     /// Queues for a session, and returns it with the answer to its first request.
-    pub fn attach(&self, kind: &str, data: &Value) -> Result<(Connection, Value), String> {
-        let (mut seat, mut waited, mut was_refused) = (self.pool.take()?, Duration::ZERO, false);
+    pub fn attach(&self, kind: &str, data: &Value, place: Place) -> Result<(Connection, Value), String> {
+        let (mut seat, mut waited, mut was_refused) = (self.pool.take(place)?, Duration::ZERO, false);
         loop {
             let socket = match Socket::connect(&seat.socket_url, self.timeout) {
                 Ok(socket) => socket,
@@ -155,7 +155,7 @@ impl Hosts {
                 Err(cause) => {
                     seat.retire(seat.blame(&cause));
                     drop(seat);
-                    (seat, was_refused) = (self.pool.take()?, true);
+                    (seat, was_refused) = (self.pool.take(place)?, true);
                     continue;
                 }
             };
@@ -163,15 +163,16 @@ impl Hosts {
                 Err(cause) => return Err(seat.retire(seat.blame(&cause))),
                 Ok(Err(refusal)) if refusal["code"] == "CAPACITY_REACHED" => refusal,
                 Ok(answer) => {
-                    let connection = Connection { socket, seat, timeout: self.timeout, is_sound: true };
+                    let mut connection = Connection { socket, seat, timeout: self.timeout, is_sound: true };
                     let answer = answer.map_err(|refusal| connection.refused(kind, &refusal))?;
                     return Ok((connection, answer));
                 }
             };
             drop(socket);
-            if seat.is_beyond(refusal["max_sessions"].as_u64().unwrap_or(1) as usize) {
+            let is_beyond = seat.is_beyond(refusal["max_sessions"].as_u64().unwrap_or(1) as usize);
+            if is_beyond && (place == Place::Usual || !seat.is_alone) {
                 drop(seat);
-                seat = self.pool.take()?;
+                seat = self.pool.take(if place == Place::Usual { place } else { Place::Fresh })?;
             } else if waited < startup(self.timeout) {
                 // Somebody else has the session, or the server has yet to notice that it was left.
                 let pause = (waited / 4).clamp(TICK, 20 * TICK);
@@ -211,23 +212,36 @@ impl Connection {
         exchange(&self.socket, "step", action, self.timeout).map_err(|cause| self.fail(&cause))
     }
 
-    /// Has the server replaced. `what` is the rest of a sentence about it.
+    /// Gives up the session, and has a server that rlvr started replaced. `what` is the rest of a sentence about it.
     pub fn fail(&mut self, what: &str) -> String {
         self.is_sound = false;
-        self.seat.retire(self.seat.blame(what))
+        self.leave();
+        let cause = self.seat.blame(what);
+        if self.seat.own.is_some() { self.seat.retire(cause) } else { cause }
     }
 
-    pub fn refused(&self, kind: &str, refusal: &Value) -> String {
+    /// The server hangs up once the session is free, and only then is the seat given to the next episode.
+    fn leave(&mut self) {
+        if std::mem::take(&mut self.is_sound) {
+            let _ = self.socket.ask(&json!({"type": "close"}), FAREWELL);
+        }
+        self.socket.close();
+    }
+
+    pub fn is_alone(&self) -> bool {
+        self.seat.is_alone
+    }
+
+    /// Gives up the session, so that the episode can be tried again in its place.
+    pub fn refused(&mut self, kind: &str, refusal: &Value) -> String {
+        self.leave();
         let message = brief(refusal["message"].as_str().unwrap_or_default());
         format!("{} failed at `{kind}`: {message} ({})", self.seat.name, refusal["code"].as_str().unwrap_or("no code"))
     }
 }
 
-/// The server hangs up once the session is free, and only then is the seat given to the next episode.
 impl Drop for Connection {
     fn drop(&mut self) {
-        if self.is_sound {
-            let _ = self.socket.ask(&json!({"type": "close"}), FAREWELL);
-        }
+        self.leave();
     }
 }

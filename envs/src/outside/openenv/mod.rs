@@ -4,6 +4,7 @@ mod host;
 mod port;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rlvr_verifiers::{Message, Verdict};
@@ -13,18 +14,22 @@ use serde_json::{Map, Value, json};
 pub(crate) use self::host::{Address, PORT};
 use self::host::{Connection, Hosts};
 use super::game::{self, Ending, Step, Tally};
-use super::{BINARY, IMAGE, Program, brief, tools};
+use super::pool::Place;
+use super::retry::{Manner, Opened, Outside};
+use super::{BINARY, IMAGE, Program, breakdown, brief, tools};
 use crate::action::{Action, Call};
 use crate::columns::Field;
 use crate::environment::Task;
 use crate::error::{list, suggest};
 use crate::files::Columns;
-use crate::toolset::{Reply, Session, Toolset};
+use crate::toolset::{Reply, Session};
 
 pub(crate) const RESET: Field = Field { name: "reset", aliases: &["reset"] };
 
 pub(crate) struct Settings {
     pub address: Address,
+    /// Keywords for every reset.
+    pub reset: Map<String, Value>,
     pub action: Option<String>,
     pub observation: Option<Vec<String>>,
     pub threshold: f64,
@@ -52,6 +57,8 @@ struct Rules {
 
 pub(crate) struct World {
     hosts: Hosts,
+    manner: Manner,
+    keywords: Map<String, Value>,
     rules: Rules,
     schemas: Vec<Value>,
     script_digest: Option<String>,
@@ -63,6 +70,17 @@ pub(crate) fn reset_keywords(columns: &Columns) -> Result<Map<String, Value>, St
         None => Ok(Map::new()),
         Some(Value::Object(keywords)) => Ok(keywords),
         Some(_) => Err("`reset` must be an object, which holds keywords for the environment's reset".to_owned()),
+    }
+}
+
+/// What a known environment needs in order to heed the seed, told by the schema of its action.
+fn needed_keywords(action: &Value) -> Map<String, Value> {
+    match action["title"].as_str() {
+        // It makes a data set from the seed only if one is named, and asks its first question. This is its default one.
+        Some("ReasoningGymAction") => {
+            [("dataset_name".into(), "leg_counting".into()), ("size".into(), 1.into())].into_iter().collect()
+        }
+        _ => Map::new(),
     }
 }
 
@@ -115,11 +133,11 @@ fn style(schema: &Value, chosen: Option<String>) -> Result<Style, String> {
 }
 
 fn list_tools(hosts: &Hosts) -> Result<Vec<Value>, String> {
-    let listing = match hosts.attach("step", &json!({"type": "list_tools"})) {
+    let listing = match hosts.attach("step", &json!({"type": "list_tools"}), Place::Usual) {
         Ok((_, mut answer)) => answer["observation"].take(),
         // A server whose action is a subclass of `CallToolAction` takes no other.
         Err(refusal) => {
-            let answer = hosts.attach("mcp", &json!({"jsonrpc": "2.0", "id": 0, "method": "tools/list"}));
+            let answer = hosts.attach("mcp", &json!({"jsonrpc": "2.0", "id": 0, "method": "tools/list"}), Place::Usual);
             answer
                 .ok()
                 .and_then(|(_, answer)| answer.get("result").filter(|it| it.is_object()).cloned())
@@ -139,12 +157,15 @@ fn list_tools(hosts: &Hosts) -> Result<Vec<Value>, String> {
 
 impl World {
     pub fn start(settings: Settings) -> Result<Self, String> {
-        let Settings { address, action, observation: shown, threshold, workers, timeout } = settings;
+        let Settings { address, reset, action, observation: shown, threshold, workers, timeout } = settings;
+        let manner =
+            Manner { timeout, is_shared: true, is_stateless: false, is_remote: matches!(address, Address::Url(_)) };
         let script_digest =
             if let Address::Command(program) = &address { Program::script_digest(program) } else { None };
         let (hosts, mut declared) = Hosts::start(address, workers, timeout)?;
         shown.iter().flatten().try_for_each(|name| check_shown(name, &declared))?;
         let mut schema = declared["action"].take();
+        let keywords = needed_keywords(&schema).into_iter().chain(reset).collect();
         schema["properties"].as_object_mut().map(|fields| fields.shift_remove("metadata"));
         let style = style(&schema, action)?;
         let functions = match style {
@@ -157,35 +178,42 @@ impl World {
             Style::Tools => list_tools(&hosts)?,
         };
         let schemas = tools(functions).map_err(|cause| format!("the server {cause}"))?;
-        Ok(Self { hosts, rules: Rules { style, shown, threshold }, schemas, script_digest })
+        Ok(Self { hosts, manner, keywords, rules: Rules { style, shown, threshold }, schemas, script_digest })
     }
 
-    fn reset(&self, task: &Task) -> Result<(Connection, Value), String> {
-        let mut keywords = reset_keywords(&task.columns)?;
+    fn reset(&self, task: &Task, place: Place) -> Result<(Connection, Value), String> {
+        let mut keywords = self.keywords.clone();
+        keywords.extend(reset_keywords(&task.columns)?);
         keywords.entry("seed").or_insert(game::seed(task).into());
-        self.hosts.attach("reset", &keywords.into())
+        self.hosts.attach("reset", &keywords.into(), place)
     }
 }
 
-impl Toolset for World {
-    fn schemas(&self, _: &Task) -> Vec<Value> {
-        self.schemas.clone()
+impl Outside for World {
+    fn manner(&self) -> Manner {
+        self.manner
     }
 
-    fn open(&self, task: &Task, _: u64) -> Result<Box<dyn Session>, String> {
-        let (connection, first) = self.reset(task)?;
+    fn schemas(&self) -> &[Value] {
+        &self.schemas
+    }
+
+    fn open(&self, task: &Task, _: u64, place: Place) -> Result<Opened, String> {
+        let (connection, first) = self.reset(task, place)?;
         if first["done"] == true {
             return Err("the environment is done as soon as it is reset".to_owned());
         }
         let fields = || first["observation"].as_object().into_iter().flatten().map(|(name, _)| name);
         let text = self.rules.show(&first["observation"]);
         let opening = game::opening(task, &text).map_err(|cause| format!("{cause} (it has {})", list(fields())))?;
-        Ok(Box::new(Episode { connection, rules: self.rules.clone(), opening, tally: Tally::default() }))
+        let is_alone = Arc::new(connection.is_alone().into());
+        let episode = Episode { connection, rules: self.rules.clone(), opening, tally: Tally::default(), end: None };
+        Ok(Opened { session: Box::new(episode), is_alone })
     }
 
-    fn oracle(&self, task: &Task) -> Result<Option<Vec<Action>>, String> {
+    fn oracle(&self, task: &Task, place: Place) -> Result<Option<Vec<Action>>, String> {
         match game::listed_oracle(&task.columns)? {
-            None => self.reset(task)?.1["observation"]["metadata"].get("oracle").map(game::actions).transpose(),
+            None => self.reset(task, place)?.1["observation"]["metadata"].get("oracle").map(game::actions).transpose(),
             listed => Ok(listed),
         }
     }
@@ -262,6 +290,8 @@ struct Episode {
     rules: Rules,
     opening: Option<Vec<Message>>,
     tally: Tally,
+    /// The verdict where an action has cost the session.
+    end: Option<Verdict>,
 }
 
 impl Episode {
@@ -273,8 +303,8 @@ impl Episode {
                 return Ok(Reply::text(format!("Error: {}", complaint(&refusal))));
             }
             Err(refusal) if is_fatal_validation(&refusal) => {
-                let observation = Some("Error: the action is not valid".to_owned());
-                return Ok(self.tally.note(Step { observation, truncated: true, ..Step::default() }));
+                self.end = Some(breakdown::forfeit("its validator refused the action, and it dropped the session"));
+                return Ok(breakdown::reply());
             }
             Err(refusal) => return Err(self.connection.refused("step", &refusal)),
         };
@@ -310,6 +340,6 @@ impl Session for Episode {
     }
 
     fn finish(self: Box<Self>, _: &str) -> Result<Option<Verdict>, String> {
-        Ok(Some(self.tally.verdict(Ending::default(), self.rules.threshold)))
+        Ok(Some(self.end.unwrap_or_else(|| self.tally.verdict(Ending::default(), self.rules.threshold))))
     }
 }

@@ -6,11 +6,11 @@ use std::{fs, thread};
 
 use super::{Game, eventually, folder, running};
 
-/// Each word costs its episode, for the reason given, and the next episode gets a new server. None is left at the end.
+/// Each word fails its episode, for the reason given, and the next episode gets a new server. None is left at the end.
 fn check(protocol: &str, cases: &[(&str, &str)]) {
     let game = Game::new(protocol, "timeout = 3");
     for (word, reason) in cases {
-        let error = game.observe(&["one", word, "two"]).expect_err(word);
+        let error = game.forfeit(&["one", word, "two"]);
         assert!(error.contains(reason), "{protocol} at {word}: {error}");
         assert_eq!(game.observe(&["again"]), Ok(vec!["1 again".to_owned()]), "{protocol} after {word}");
     }
@@ -60,7 +60,7 @@ fn python_that_dies_or_hangs_costs_only_its_own_episode() {
     let game = Game::new("function", "timeout = 3");
     let mut bystander = game.reset();
     for (word, reason) in [("die", "the episode's process ended with status 3"), HUNG] {
-        let error = game.observe(&[word]).unwrap_err();
+        let error = game.forfeit(&[word]);
         assert!(error.contains("`tools.py`") && error.contains(reason), "{error}");
         assert_eq!(game.observe(&["again"]).unwrap(), ["1 again"]);
     }
@@ -132,6 +132,7 @@ fn a_server_at_a_url_is_waited_for() {
     let first = start();
     eventually("it listens", || home.load(&table).is_ok());
     let (game, rival) = (Game::of(folder(), &table), Game::of(folder(), &table));
+    let hasty = Game::of(folder(), &format!("{table}\nopenenv.timeout = 1"));
     // Another client has the only session for a while.
     let held = rival.reset();
     thread::scope(|scope| {
@@ -140,7 +141,15 @@ fn a_server_at_a_url_is_waited_for() {
         drop(held);
         assert_eq!(queued.join().unwrap().unwrap(), ["1 one"]);
     });
-    assert!(game.observe(&["die"]).unwrap_err().starts_with(&format!("the server at http://127.0.0.1:{port}/ ")));
+    // An action that costs only the session is tried again in the seat that it had, whoever else waits for that.
+    let lost = r#"={"type": "error", "data": {"code": "SESSION_ERROR", "message": "lost"}}"#;
+    thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| game.forfeit(&[lost]));
+            scope.spawn(|| assert_eq!(game.observe(&["one"]).unwrap(), ["1 one"]));
+        }
+    });
+    assert!(hasty.observe(&["die"]).unwrap_err().starts_with(&format!("the server at http://127.0.0.1:{port}/ ")));
     drop(first);
     crate::assert_refused(home.load(&table), &["[env.openenv]", "cannot be reached", "refused"]);
     let _second = start();

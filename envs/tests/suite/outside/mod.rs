@@ -1,5 +1,6 @@
 //! Tools and environments from outside, against mocks that need only Python's standard library.
 
+mod blame;
 mod faults;
 mod input;
 mod protocols;
@@ -9,7 +10,7 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rlvr_envs::{Action, Episode, Loaded, Played, Split, Task, play};
+use rlvr_envs::{Action, Episode, Loaded, Played, Split, Task, Verdict, play};
 use serde_json::json;
 
 use crate::Folder;
@@ -31,6 +32,7 @@ fn table(protocol: &str, keys: &str) -> String {
     let tool = |kind: &str, own: &str| format!("{MATH}\ntools = [{{ kind = '{kind}', {own}, {keys} }}]");
     let table = match protocol {
         "lines" => world("external", "command = ['python3', 'mock.py', 'lines']"),
+        "lines of 50" => world("external", "command = ['python3', 'mock.py', 'lines', '50']"),
         "class" => world("external", "class = 'tools.py:World'"),
         "openenv" => world("openenv", "command = ['python3', 'mock.py', 'openenv', '{port}']"),
         "openenv of 2" => world("openenv", "command = ['python3', 'mock.py', 'openenv', '{port}', '2']"),
@@ -87,6 +89,23 @@ impl Game {
     fn observe(&self, words: &[&str]) -> Result<Vec<String>, String> {
         let observations = self.play(words)?.attempt.turns.into_iter().flat_map(|turn| turn.observation);
         Ok(observations.map(|message| message.content).collect())
+    }
+
+    /// The verdicts of a group.
+    fn group(&self, scripts: &[&[&str]]) -> Vec<Verdict> {
+        let attempts: Vec<_> = scripts.iter().map(|words| self.play(words).unwrap().attempt).collect();
+        self.loaded.environment.score(self.task(), &attempts).into_iter().map(|score| score.verdict).collect()
+    }
+
+    /// Why the episode is forfeit.
+    #[track_caller]
+    fn forfeit(&self, words: &[&str]) -> String {
+        let verdict = self.group(&[words]).remove(0);
+        let is_forfeit = verdict.is_forfeit();
+        match verdict {
+            Verdict::Scored { passed: false, reason, .. } if is_forfeit => reason,
+            other => panic!("{words:?}: {other:?}"),
+        }
     }
 
     /// The reward, whether it passed, and each turn's share.

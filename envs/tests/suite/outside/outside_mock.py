@@ -1,7 +1,8 @@
-"""One small game behind each of the three protocols: `outside_mock.py lines|mcp [MANNER]|openenv PORT [SESSIONS [ACTION]]`.
+"""One small game behind three protocols: `outside_mock.py lines [SESSIONS]|mcp [MANNER]|openenv PORT [SESSIONS [ACTION]]`.
 
 It counts what it is told, and pays at `win`. Other words make it misbehave. So does a file `fault-WORD` in its folder,
-once, from the time that a run there has committed a step. Each process leaves a file `pid-N`, as does its own child.
+once, from the time that a run there has committed a step, and a file `down`, at every word. Each process leaves a file
+`pid-N`, as does its own child.
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ CALL: dict[str, Any] = {"tool_name": {"type": "string"}, "arguments": {"type": "
 # `CallToolAction`, a subclass of it, and an environment's own action that looks like it.
 ACTIONS = {
     "text": TOOL,
+    "gym": {**TOOL, "title": "ReasoningGymAction"},
     "tools": {"properties": {"type": {"const": "call_tool"}, **CALL}, "required": ["tool_name"]},
     "subclass": {"properties": {"type": {"const": "call_tool"}, **CALL}, "required": ["tool_name"]},
     "own": {"properties": CALL, "required": ["tool_name"]},
@@ -48,7 +50,7 @@ def planned() -> str | None:
 
 def misbehave(word: str, write: Callable[[bytes], Any]) -> None:
     word = planned() or word
-    if word == "die":
+    if word == "die" or os.path.exists("down"):
         os._exit(3)
     elif word == "hang":
         time.sleep(600)
@@ -73,6 +75,7 @@ class Game:
 
     def hear(self, word: str) -> dict[str, Any]:
         self.count += 1
+        word = str(os.getpid()) if word == "pid" else word
         return {"observation": f"{self.count} {word}", "reward": 1 if word == "win" else 0.25, "done": word == "win"}
 
 
@@ -83,18 +86,19 @@ def out(line: bytes) -> None:
 
 
 def lines() -> None:
-    game = Game()
+    games: dict[int, Game] = {}
     for request in map(json.loads, sys.stdin):
         print(request, json.dumps(request), '{"id": "of a row"}', "and a stray line", sep="\n")
         reply: dict[str, Any] = {}
         if request["op"] == "hello":
-            reply = {"protocol": 1}
+            reply = {"protocol": 1, "sessions": int(sys.argv[2]) if sys.argv[-1].isdigit() else None}
         elif request["op"] == "reset":
-            game, reply = Game(), {"observation": f"seed {request['seed']}"}
+            games[request["episode"]], reply = Game(), {"observation": f"seed {request['seed']}"}
         elif request["op"] == "oracle":
             reply = {"actions": ["win"]}
         elif request["op"] == "message":
             misbehave(request["text"], out)
+            game = games[request["episode"]]
             # Tests spell a reply out to have it sent.
             reply = json.loads(request["text"][1:]) if request["text"][:2] == "={" else game.hear(request["text"])
         out(json.dumps({"id": request["id"], **reply}).encode() + b"\n")

@@ -20,7 +20,10 @@ def say(word: str) -> str:
     Args:
         word: What to say.
     """
-    if word == "die":
+    if word == "die" or os.path.exists(f"{HERE}/down"):
+        os._exit(3)
+    if word == "wreck":
+        os.kill(os.getppid(), 9)
         os._exit(3)
     if word == "fail":
         print('{"id": "a stray line"}')
@@ -90,3 +93,35 @@ class World:
     def get_reward(self, response: str) -> Any:
         dicts = {"final own": {"reward": 0, "passed": True}, "final score": {"score": 1}}
         return {"final": 0.5, "final nan": float("nan"), **dicts}.get(response, 0)
+
+
+class Strict:
+    """Pays below 0, and raises at all but the one move that it knows."""
+
+    def reset(self) -> str:
+        return "Move."
+
+    def on_message(self, text: str) -> dict[str, Any]:
+        if os.path.exists(f"{HERE}/down"):
+            raise ConnectionError("no engine")
+        return {"observation": "Lost.", "reward": {"e2e4": -2}[text], "done": True}
+
+
+class Guided(Strict):
+    def get_oracle(self) -> list[str]:
+        return ["e2e4"]
+
+
+class Judged:
+    """Only the judge of a long answer is ever down."""
+
+    def reset(self) -> str:
+        return "Answer."
+
+    def get_oracle(self) -> list[str]:
+        return ["a long answer"]
+
+    def get_reward(self, response: str) -> float | None:
+        if len(response) > 5 and os.path.exists(f"{HERE}/down"):
+            raise ConnectionError("no judge")
+        return None if response == "nothing" else 1

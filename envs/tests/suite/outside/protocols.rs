@@ -38,6 +38,21 @@ fn the_opening_joins_what_the_task_and_the_config_say() {
 }
 
 #[test]
+fn a_reset_gets_what_its_environment_needs_then_the_configs_keywords_then_the_rows() {
+    for (action, keys, row, opening) in [
+        ("text", "reset = { size = 3, mode = 'a' }", r#"{"seed": 7, "reset": {"size": 4}}"#, "size 4 mode a seed 7"),
+        ("gym", "", r#"{"seed": 7}"#, "dataset_name leg_counting size 1 seed 7"),
+        ("gym", "reset.dataset_name = 'gcd'", r#"{"seed": 7}"#, "dataset_name gcd size 1 seed 7"),
+    ] {
+        let folder = folder();
+        fs::write(folder.path().join("seeds.jsonl"), row).unwrap();
+        let game = Game::of(folder, &table("openenv of 2", keys).replace("'2'", &format!("'2', '{action}'")));
+        assert_eq!(game.reset().opening().unwrap(), [Message::new("user", opening)]);
+    }
+    crate::assert_refused(folder().load(&table("openenv", "reset.seed = 1")), &["every task the same"]);
+}
+
+#[test]
 fn a_task_is_the_same_game_whatever_the_episodes_seed() {
     for tasks in ["seeds", "sums.jsonl"] {
         let game = Game::of(folder(), &table("lines", "").replace("seeds.jsonl", tasks));
@@ -68,7 +83,7 @@ fn a_reply_can_end_an_episode_in_each_way() {
 #[test]
 fn episodes_queue_and_keep_their_own_state() {
     let servers = [("lines", "workers = 2", 40), ("openenv", "", 40), ("openenv of 2", "", 40), ("function", "", 200)];
-    for (protocol, keys, episodes) in servers.into_iter().chain([("mcp", "per_episode = true, workers = 2", 5)]) {
+    for (protocol, keys, episodes) in servers.into_iter().chain([("mcp", "workers = 2", 5)]) {
         let game = Game::new(protocol, keys);
         thread::scope(|scope| {
             for _ in 0..episodes {
@@ -81,15 +96,15 @@ fn episodes_queue_and_keep_their_own_state() {
 
 #[test]
 fn an_mcp_server_that_was_never_called_serves_the_next_episode() {
-    let game = Game::new("mcp", "per_episode = true");
+    let game = Game::new("mcp", "");
     (0..3).for_each(|_| drop(game.reset()));
     assert_eq!(game.observe(&["a"]).unwrap(), ["1 a"]);
     assert_eq!(running(game.folder.path()).len(), 2, "one server, and its child");
 }
 
 #[test]
-fn an_mcp_server_is_shared_and_its_errors_are_observations() {
-    let game = Game::new("mcp", "");
+fn an_mcp_server_may_be_shared_and_its_errors_are_observations() {
+    let game = Game::new("mcp", "per_episode = false");
     let names = |game: &Game| {
         game.loaded
             .environment
@@ -169,7 +184,7 @@ fn openenv_observations_and_refusals_become_text() {
 fn an_action_that_costs_an_openenv_session_is_still_graded() {
     let data = json!({"code": "SESSION_ERROR", "message": "Unable to serialize unknown type: <class 'ValueError'>"});
     let word = format!("={}", json!({"type": "error", "data": data}));
-    assert_eq!(Game::new("openenv", "").score(&["a", &word, "win"]), (0.25, false, vec![0.25, 0.0]));
+    assert!(Game::new("openenv", "").forfeit(&["a", &word, "win"]).contains("its validator refused"));
 }
 
 #[test]

@@ -82,7 +82,7 @@ fn a_class_is_a_whole_environment() {
         ("final score", "neither `reward` nor `passed`"),
         ("misspelt", "a step has the keys ['terminated']"),
     ] {
-        assert!(game.play(&[word]).unwrap_err().contains(cause), "{word}");
+        assert!(game.forfeit(&[word]).contains(cause), "{word}");
     }
     let environment = &game.loaded.environment;
     let unlucky = environment.reset(&environment.tasks(Split::Train).at(1), 0).err().unwrap();

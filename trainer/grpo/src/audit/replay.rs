@@ -38,6 +38,13 @@ fn broke(episode: &Episode) -> bool {
     episode.outcome == Outcome::Ungradable && episode.turns.iter().all(|turn| turn.verdicts.is_empty())
 }
 
+/// Why a program failed on an episode for which nobody could yet be blamed. One that is recorded as forfeit at that
+/// turn is left to its group's verdicts, which may show again that the program is up.
+fn stalled<'a>(attempt: &'a Attempt, recorded: &Episode) -> Option<&'a str> {
+    let is_as_recorded = recorded_score(recorded).verdict.is_forfeit() && attempt.turns.len() == recorded.turns.len();
+    rlvr_envs::undecided_cause(&attempt.outcome).filter(|_| !is_as_recorded)
+}
+
 impl<'a> Replayer<'a> {
     pub fn new(job: &'a Job, skipped: &[String]) -> Self {
         let found = Replayed { episodes: 0, eval_episodes: 0, ungradable: 0, not_replayable: skipped.to_vec() };
@@ -121,7 +128,9 @@ impl<'a> Replayer<'a> {
             let record = Record::new(header, &task.prompt, prompt, limits, env.config.max_turns());
             let record = play(job, recorded, record, harness);
             // A server that was down then, or is down now, leaves only the record to be held against itself.
-            let doubt = match (record.as_ref().ok().and_then(Record::broken), broke(recorded)) {
+            let attempt = record.as_ref().ok().and_then(Record::attempt);
+            let stalled = attempt.as_ref().and_then(|attempt| stalled(attempt, recorded));
+            let doubt = match (record.as_ref().ok().and_then(Record::broken).or(stalled), broke(recorded)) {
                 (Some(reason), false) => {
                     Some(format!("it is recorded as played, but cannot be played now ({reason:?})"))
                 }
