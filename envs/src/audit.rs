@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rayon::prelude::*;
-use rlvr_verifiers::{Attempt, Verdict};
+use rlvr_verifiers::{Attempt, Subject, Verdict};
 
 pub use self::lazy::{Earned, Lazy};
 pub use self::wordings::Worded;
@@ -20,6 +20,7 @@ use crate::load::Loaded;
 use crate::play::{Played, follow};
 use crate::preview::Golds;
 use crate::report::{Case, Finding, Report, Severity};
+use crate::rewards::UNDECIDED;
 use crate::tasks::{Tasks, Taskset, asked};
 
 /// A `limit` that finds a broken taskset or reward without holding up the start of a run.
@@ -46,11 +47,19 @@ pub fn audit(loaded: &Loaded, limit: Option<usize>) -> Report {
         wordings: Vec::new(),
         findings: Vec::new(),
     };
+    if let Some(finding) = hanging(env) {
+        return Report { findings: vec![finding], ..report };
+    }
     let mut found: BTreeMap<Problem, (Severity, usize, Vec<Case>)> = BTreeMap::new();
     // Each split is weighed alone, so that a sound one cannot hide a broken one.
     for taskset in [&env.train, &env.eval] {
         let (limit, mut counts) = (limit.unwrap_or(usize::MAX), BTreeMap::<Problem, usize>::new());
-        for (index, trial) in taskset.sample(limit, |index| (index, try_task(env, &taskset.at(index)))) {
+        // A reward that costs a time-out or a restart on one task would cost as much on each, so the first goes alone.
+        let try_at = |index| env.rewards.first_loss().is_none().then(|| (index, try_task(env, &taskset.at(index))));
+        let (first, before) = ((limit.min(taskset.len()) > 0).then(|| try_at(0)).flatten(), report.audited);
+        for (index, trial) in
+            first.into_iter().chain(taskset.sample(limit, |at| (at > 0).then(|| try_at(at))?).flatten())
+        {
             report.audited += 1;
             report.oracles_passed += usize::from(trial.oracle_passed);
             report.probes += trial.probes;
@@ -63,7 +72,7 @@ pub fn audit(loaded: &Loaded, limit: Option<usize>) -> Report {
             }
         }
         for (problem, count) in counts {
-            let severity = problem.severity(count, limit.min(taskset.len()), env.knows_answers());
+            let severity = problem.severity(count, report.audited - before, env.knows_answers());
             found.entry(problem).and_modify(|(worst, ..)| *worst = severity.max(*worst));
         }
     }
@@ -71,6 +80,10 @@ pub fn audit(loaded: &Loaded, limit: Option<usize>) -> Report {
         let (check, summary) = problem.describe(count, report.audited, env);
         report.findings.push(Finding { severity, check, summary, cases });
     }
+    report.findings.extend(env.rewards.first_loss().map(|loss| {
+        let summary = format!("{loss}, so no more tasks were tried; mend the reward, or raise its `timeout`");
+        Finding { severity: Severity::Fault, check: "lost_worker", summary, cases: Vec::new() }
+    }));
     report.findings.extend(without_oracles(env));
     report.findings.extend(mangled_golds(&report.golds));
     report.findings.extend(many_text_only(&report.golds));
@@ -105,11 +118,22 @@ impl Loaded {
     }
 }
 
+/// Gives each Python reward one ordinary reply to the first task, and stops at the first that does not come back.
+fn hanging(env: &Assembled) -> Option<Finding> {
+    let task = (!env.train.is_empty() && !env.rewards.python.is_empty()).then(|| env.train.at(0))?;
+    let subject = Subject { prompt: &task.prompt, columns: &task.columns };
+    let like = Attempt { completion_ids: Some(Vec::new()), ..follow(env, &task, 0, 1, Vec::new()).ok()?.attempt };
+    let loss = env.rewards.python.iter().find(|reward| reward.hangs(subject, &like))?.first_loss()?;
+    let summary = format!("{loss} on an ordinary reply to {}; mend the reward, or raise its `timeout`", task.id);
+    Some(Finding { severity: Severity::Fatal, check: "ungradable", summary, cases: Vec::new() })
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Problem {
     OracleFails,
     NoOracle,
     Ungradable,
+    Undecided,
     EmptyPasses,
     EchoPasses,
     CheatPasses(String),
@@ -134,7 +158,8 @@ impl Problem {
             Self::EchoPasses if most => Severity::Fault,
             Self::ConstantPasses(_) if most && count >= 3 => Severity::Fault,
             // Now and then a question ends in the number that answers it.
-            Self::EchoPasses | Self::NoOracle | Self::ConstantPasses(_) => Severity::Warning,
+            Self::Undecided if 4 * count >= tried => Severity::Fault,
+            Self::EchoPasses | Self::NoOracle | Self::ConstantPasses(_) | Self::Undecided => Severity::Warning,
             Self::OracleFails | Self::Ungradable | Self::EmptyPasses | Self::CheatPasses(_) => Severity::Fault,
         }
     }
@@ -149,6 +174,7 @@ impl Problem {
             Self::OracleFails => ("oracle", "the gold answer does not pass".into(), "mend or remove those rows"),
             Self::NoOracle => ("no_oracle", "no solution is known".into(), "nothing shows that they can be passed"),
             Self::Ungradable => ("ungradable", "no answer can be graded".into(), "mend the reward or those rows"),
+            Self::Undecided => ("no_check", "no answer can pass".into(), "add the reward for them to `passed_by`"),
             Self::EmptyPasses => ("empty", "an empty answer passes".into(), lenient),
             Self::EchoPasses => ("echo", "repeating the question passes".into(), lenient),
             Self::ConstantPasses(name) => {
@@ -188,11 +214,14 @@ fn try_task(env: &Assembled, task: &Task) -> Trial {
     let played = scripts.map(|script| follow(env, task, 0, env.table.max_turns.unwrap_or_default(), script.clone()));
     let mut verdicts = verdicts(env, task, played.collect());
 
-    // A TRL function may return `None` for what it cannot parse, so only a task on which nothing is scored is broken.
     if verdicts.iter().all(|verdict| matches!(verdict, Verdict::Ungradable { .. }))
         && let Some(Verdict::Ungradable { reason }) = verdicts.pop()
     {
         return Trial { problems: vec![(Problem::Ungradable, reason)], ..trial };
+    }
+    let is_undecided = |verdict: &Verdict| matches!(verdict, Verdict::Scored { reason, .. } if reason == UNDECIDED);
+    if env.rewards.check().is_some() && verdicts.iter().all(is_undecided) {
+        trial.problems.push((Problem::Undecided, "the rewards that decide return None".to_owned()));
     }
     match oracle.and_then(|_| verdicts.pop()) {
         Some(Verdict::Scored { passed: true, .. }) => trial.oracle_passed = true,

@@ -11,6 +11,7 @@ mod hub;
 mod layouts;
 mod lazy;
 mod outside;
+mod python_rewards;
 mod rewards;
 mod rubric;
 mod terminal;
