@@ -180,13 +180,16 @@ fn a_forged_evaluation_fails_the_replay() {
     project.rlvr("verify run --replay").expect(0, &["replayed: 8 episodes", "replayed: 12 episodes of evaluations"]);
     let run = Run::open(&project.path("run")).unwrap().unwrap();
     type Forgery = fn(&mut Vec<Episode>, &mut String, &mut serde_json::Value);
-    let cases: [(Forgery, _); 6] = [
+    let cases: [(Forgery, _); 9] = [
         (|_, _, _| (), None),
         (|episodes, _, _| episodes[3].passed = true, Some("episodes.jsonl, line 4: episode s1-e1-r1: `passed`")),
         (|episodes, _, _| episodes.truncate(4), Some("it has 4 episodes, but the config has 3 x 2")),
         (|episodes, _, _| episodes[0].policy_step = 0, Some("`policy_step`")),
-        (|_, tasks, _| *tasks = tasks.replace(r#""passes":0"#, r#""passes":1"#), Some("should have `passes` = 0")),
+        (|_, tasks, _| *tasks = tasks.replace(r#""passes":0"#, r#""passes":1"#), Some("`passes` is 1")),
         (|_, _, summary| summary["pass_rate"] = 0.5.into(), Some("`pass_rate` is 0.5, but its episodes give 0.0")),
+        (|_, _, summary| summary["pass_at_k"]["2"] = 0.5.into(), Some("`pass_at_k.2` is 0.5")),
+        (|_, _, summary| summary["envs"]["math"]["majority"] = 1.into(), Some("`envs.math.majority` is 1")),
+        (|_, _, summary| summary["held_out"] = false.into(), Some("`held_out` is false")),
     ];
     for (forge, fault) in cases {
         _ = fs::remove_dir_all(project.path("forged"));
@@ -201,6 +204,24 @@ fn a_forged_evaluation_fails_the_replay() {
         check(&project, "", None);
         check(&project, "--replay", fault);
     }
+}
+
+#[test]
+fn a_saved_evaluation_is_replayed() {
+    let project = Project::new();
+    project.train("--set steps=1");
+    project.train("--set steps=1 --set lora.rank=0 --set out=full");
+    for (number, options) in
+        ["", "--split train", "--checkpoint run/checkpoints/latest", "--checkpoint full/checkpoints/latest"]
+            .iter()
+            .enumerate()
+    {
+        project.rlvr(&format!("eval run.toml {options} --set eval.limit=2 --out e{number}")).expect(0, &[]);
+        project.rlvr(&format!("verify e{number} --replay")).expect(0, &["replayed: 2 episodes of evaluations"]);
+    }
+    project.rlvr("verify e0 --retrain").expect(2, &["use --replay"]);
+    project.write("held-out.jsonl", &crate::sums(6..9));
+    project.rlvr("verify e0 --replay").expect(2, &["env.0.eval_tasks"]);
 }
 
 #[test]

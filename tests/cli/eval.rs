@@ -1,6 +1,7 @@
 //! `rlvr eval`, `rlvr compare`, and the evaluations of a run.
 
 mod endpoint;
+mod held_out;
 
 use serde_json::json;
 
@@ -159,7 +160,7 @@ fn results_from_elsewhere_are_read_or_refused_by_row() {
         let read = project.rlvr(&format!("eval --results {name} --json")).expect(0, &[]).json().remove(0);
         assert_eq!(
             (&read["pass_at_k"], &read["truncated_rate"]),
-            (&json!({"1": 0.25, "2": 1.0}), &Value::Null),
+            (&json!({"1": 0.25, "2": 0.5}), &Value::Null),
             "{name}"
         );
     }

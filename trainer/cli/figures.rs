@@ -1,9 +1,36 @@
 //! How the measures of an evaluation are named and written for people.
 
+use rlvr_grpo::{Evaluation, Summary};
+
+use crate::output::percent;
+
+/// Which tasks an accuracy is of. Results from elsewhere do not say.
+pub fn which_tasks(evaluation: &Evaluation) -> &'static str {
+    match evaluation {
+        Evaluation { sampling: None, .. } => "",
+        Evaluation { held_out: true, .. } => "held-out ",
+        Evaluation { all, .. } if all.unseen_pass_rate.is_some() => "",
+        _ => "training ",
+    }
+}
+
+/// What must be said beside an accuracy: the episodes that had no verdict, and the tasks that are trained on.
+pub fn qualifiers(summary: &Summary) -> Vec<String> {
+    let Summary { tasks, episodes, ungradable, trained_on, .. } = summary;
+    let ungraded = format!("{ungradable} of {episodes} episodes could not be graded, and count as not passed");
+    let unseen = summary.unseen_pass_rate.map(|rate| {
+        let (others, rate) = (tasks - trained_on, percent(Some(rate)));
+        format!("{trained_on} of the tasks are trained on too, and the other {others} score {rate}")
+    });
+    (*ungradable > 0).then_some(ungraded).into_iter().chain(unseen).collect()
+}
+
 /// The words for a measure's name in JSON.
 pub fn label(name: &str) -> String {
     match name {
         "pass_rate" => "pass@1".to_owned(),
+        "unseen_pass_rate" => "pass@1 if not trained on".to_owned(),
+        "out_of_turns_rate" => "out of turns".to_owned(),
         "majority" => "majority vote".to_owned(),
         "any_format_pass_rate" => "right in any format".to_owned(),
         "finished_pass_rate" => "pass@1 if not cut off".to_owned(),

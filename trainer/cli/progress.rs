@@ -6,6 +6,7 @@ use std::time::Duration;
 use indicatif::{FormattedDuration, ProgressBar, ProgressStyle};
 use rlvr_grpo::{Evaluation, Event, Metrics};
 
+use crate::figures::{qualifiers, which_tasks};
 use crate::output::{BARS, note, number, percent};
 
 /// The time left is judged by this many of the latest steps.
@@ -59,6 +60,9 @@ impl Progress {
         let each = self.step_times.iter().sum::<f64>() / self.step_times.len() as f64;
         let left = FormattedDuration(Duration::from_secs((each * (self.steps - step) as f64) as u64));
         let mut line = format!("{}  {left} left", (self.figures)(metrics));
+        if get("episodes/ungradable") > 0.0 {
+            line += &format!("  {} ungradable", get("episodes/ungradable"));
+        }
         if get("prompts/skipped") > 0.0 {
             line += &format!("  {} too long", get("prompts/skipped"));
         }
@@ -92,11 +96,8 @@ pub fn describe(evaluation: &Evaluation) -> String {
         Some(step) => format!(" after step {step}"),
     };
     let all = &evaluation.all;
-    format!(
-        "{} accuracy{when}: {} on {} tasks; {} of replies were cut off",
-        if evaluation.held_out { "held-out" } else { "training" },
-        percent(all.pass_rate),
-        all.tasks,
-        percent(all.truncated_rate)
-    )
+    let (rate, cut_off) = (percent(all.pass_rate), percent(all.truncated_rate));
+    let which = which_tasks(evaluation);
+    let accuracy = format!("{which}accuracy{when}: {rate} on {} tasks; {cut_off} of replies were cut off", all.tasks);
+    [vec![accuracy], qualifiers(all)].concat().join("; ")
 }

@@ -248,8 +248,8 @@ impl History {
     }
 
     fn add_evaluation(&mut self, line: &Line) -> Option<Sign> {
-        line.get("held_out").filter(|&held_out| held_out == 1.0)?;
-        let now = Accuracy { step: line.step, rate: line.get("pass_rate")?, tasks: line.get("tasks")? };
+        let rate = line.get(if line.get("held_out")? == 1.0 { "pass_rate" } else { "unseen_pass_rate" })?;
+        let now = Accuracy { step: line.step, rate, tasks: line.get("tasks")? - line.get("trained_on").unwrap_or(0.0) };
         self.evaluations += 1;
         let Some(best) = self.best.filter(|best| best.rate >= now.rate) else {
             self.best = Some(now);

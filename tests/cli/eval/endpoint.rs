@@ -232,3 +232,47 @@ fn a_failing_server_makes_episodes_ungradable_and_a_dead_one_ends_the_evaluation
     project.rlvr(&format!("eval run.toml {server}")).expect(2, &["TEST_KEY", "is not set"]);
     project.rlvr("eval run.toml --set eval.endpoint.model=teacher").expect(2, &["`eval.endpoint.url`"]);
 }
+
+#[test]
+fn an_episode_without_a_verdict_counts_as_not_passed() {
+    let (server, _) = serve(|n, _| match n {
+        ..16 => say(n + 1),
+        16 => say(0),
+        _ => (500, json!({"error": {"message": "too slow"}})),
+    });
+    let project = Project::new();
+    project.write("held-out.jsonl", &sums(10..20));
+    let said = ["60.0%", "on 10 tasks", "6 of 20 episodes could not be graded", ", on 7 tasks"];
+    eval(&project, &server, "--set eval.samples=2 --out saved").expect(0, &said);
+    let found = project.rlvr("eval --results saved --json").expect(0, &[]).json().remove(0);
+    let rates = ["pass_rate", "majority", "any_format_pass_rate", "finished_pass_rate", "format_rate"];
+    assert_eq!(rates.map(|name| found[name].as_f64().unwrap()), [0.6, 0.6, 0.6, 0.6, 0.7]);
+    assert_eq!(json!([found["pass_at_k"]["2"], found["counted"]["reward"]]), json!([0.6, 7]));
+    project.rlvr("compare saved saved").expect(0, &["6 episodes and then 6 could not be graded"]);
+    project.rlvr("verify saved --replay").expect(0, &["replayed: 20 episodes"]);
+}
+
+#[test]
+fn running_out_of_turns_is_not_being_cut_off_and_replays() {
+    let (server, _) = serve(|n, nth| {
+        let arguments = if n == 6 { "{" } else { r#"{"expression": "1 + 1"}"# };
+        let call = json!({"tool_calls": [{"function": {"name": "calculator", "arguments": arguments}}]});
+        if n == 7 && nth == 1 { say(n + 1) } else { reply(call, "tool_calls") }
+    });
+    let project = Project::new();
+    let options = "--set env.0.kind=calculator --set env.0.max_turns=2 --out saved --json";
+    let found = eval(&project, &server, options).expect(0, &[]).json().remove(0);
+    let rates = ["truncated_rate", "out_of_turns_rate", "finished_pass_rate"];
+    assert_eq!(rates.map(|name| found[name].as_f64().unwrap()), [0.0, 2.0 / 3.0, 1.0 / 3.0]);
+    project.rlvr("verify saved --replay").expect(0, &["replayed: 3 episodes"]);
+
+    // The signer passes a lost episode, with figures to match.
+    let run = rlvr_ledger::Run::open(&project.path("saved")).unwrap().unwrap();
+    let (signed, key) = (run.eval(0).unwrap(), rlvr_ledger::SigningKey::generate());
+    let (mut episodes, tasks) = (run.eval_episodes(&signed).unwrap(), run.eval_tasks(&signed).unwrap());
+    episodes[0].passed = true;
+    let setup = rlvr_ledger::Setup { config: run.config().to_owned(), key, sft: Default::default() };
+    let mut writer = rlvr_ledger::RunWriter::create_for_eval(&project.path("forged"), setup).unwrap();
+    writer.commit_eval(&mut episodes, &tasks, signed.summary, signed.provenance).unwrap();
+    project.rlvr("verify forged --replay").expect(1, &["episode s0-e0-r0: `passed`"]);
+}

@@ -7,7 +7,7 @@ use rlvr_grpo::{Band, Config, Error, EvalOptions, Evaluation, Result, Results, S
 use serde_json::{Map, Value, json};
 
 use super::{limit_threads, watch_evaluation};
-use crate::figures::{Figure, label};
+use crate::figures::{Figure, label, qualifiers, which_tasks};
 use crate::hub::Hub;
 use crate::output::{json_line, note, one_line, percent, print};
 
@@ -114,11 +114,7 @@ impl Eval {
 
 fn report(evaluation: &Evaluation) -> Vec<String> {
     let Evaluation { all, envs, skipped, .. } = evaluation;
-    let which = match (&evaluation.sampling, evaluation.held_out) {
-        (None, _) => "",
-        (_, true) => "held-out ",
-        (_, false) => "training ",
-    };
+    let which = which_tasks(evaluation);
     let when = evaluation.step.map(|step| format!(" after step {step}")).unwrap_or_default();
     let interval = Figure::of("pass_rate").interval(all.pass_rate_interval);
     let mut lines = vec![format!(
@@ -126,6 +122,7 @@ fn report(evaluation: &Evaluation) -> Vec<String> {
         percent(all.pass_rate),
         all.tasks
     )];
+    lines.extend(qualifiers(all));
     lines.extend((*skipped > 0).then(|| format!("{skipped} tasks were skipped for the length of their prompts")));
     for (name, summary) in envs {
         let Summary { tasks, episodes, ungradable, .. } = summary;
@@ -141,7 +138,7 @@ fn table(summary: &Summary) -> Vec<String> {
         rates.iter().skip(1).map(|(k, rate)| (format!("pass{sign}{k}"), rate.as_f64())).collect()
     };
     let named = |name: &str, value: Option<f64>| (name.to_owned(), value);
-    let mut rows = vec![named("pass_rate", summary.pass_rate)];
+    let mut rows = vec![named("pass_rate", summary.pass_rate), named("unseen_pass_rate", summary.unseen_pass_rate)];
     rows.extend([by_k('@', &summary.pass_at_k), by_k('^', &summary.pass_all_k)].concat());
     rows.extend([
         named("majority", summary.majority),
@@ -149,6 +146,7 @@ fn table(summary: &Summary) -> Vec<String> {
         named("finished_pass_rate", summary.finished_pass_rate),
         named("format_rate", summary.format_rate),
         named("truncated_rate", summary.truncated_rate),
+        named("out_of_turns_rate", summary.out_of_turns_rate),
         named("reward", summary.reward),
     ]);
     rows.extend(summary.rewards.iter().map(|(part, &mean)| (format!("rewards/{part}"), Some(mean))));
@@ -157,7 +155,8 @@ fn table(summary: &Summary) -> Vec<String> {
     let line = |(name, value): &(String, Option<f64>)| {
         let figure = Figure::of(name);
         let interval = figure.interval(summary.intervals.get(name).copied());
-        Some(format!("  {:<width$}{:>9}   {interval}", label(name), figure.value((*value)?)))
+        let of = summary.counted.get(name).map(|tasks| format!(", on {tasks} tasks")).unwrap_or_default();
+        Some(format!("  {:<width$}{:>9}   {interval}{of}", label(name), figure.value((*value)?)))
     };
     rows.iter().filter_map(line).collect()
 }

@@ -173,14 +173,16 @@ fn signatures(report: &Report) -> Vec<String> {
 }
 
 fn deeper(audited: &Audited, steps: u64) -> Vec<String> {
-    let mut lines = vec![format!("base model: {}", audited.model.display())];
+    let mut lines = Vec::from_iter(audited.model.iter().map(|model| format!("base model: {}", model.display())));
     lines.extend(audited.from_checkpoint.map(|digest| format!("started from checkpoint {digest}, taken as given")));
     if let Some(Replayed { episodes, eval_episodes, ungradable, not_replayable, .. }) = &audited.replay {
-        lines.push(format!("replayed: {episodes} episodes match in tasks, observations and rewards"));
+        lines.extend(
+            (*episodes > 0).then(|| format!("replayed: {episodes} episodes match in tasks, observations and rewards")),
+        );
         lines.extend((*ungradable > 0).then(|| format!("{ungradable} of them are ungradable, as recorded")));
         lines.extend(
             (*eval_episodes > 0)
-                .then(|| format!("replayed: {eval_episodes} episodes of evaluations, and their pass rates")),
+                .then(|| format!("replayed: {eval_episodes} episodes of evaluations, and every figure of those")),
         );
         lines.extend(not_replayable.iter().map(|name| format!("not replayable: `{name}` was taken as recorded")));
     }

@@ -8,13 +8,14 @@ mod saved;
 mod stats;
 mod summary;
 mod task;
+mod trained;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
 use rayon::prelude::*;
-use rlvr_envs::{Environment, Split, Task};
+use rlvr_envs::{EnvConfig, Environment, Split, Task};
 use rlvr_ledger::{Episode, Provenance, RunWriter};
 use rlvr_model::{Model, Sampling};
 use serde::{Deserialize, Serialize};
@@ -24,12 +25,14 @@ pub use self::alone::{EvalOptions, eval};
 pub use self::band::Band;
 pub use self::compare::{Change, Comparison};
 pub use self::summary::Summary;
-use self::task::TaskResult;
+pub(crate) use self::task::TaskResult;
+use self::trained::Asked;
+pub(crate) use self::trained::Trained;
 use crate::job::Job;
 use crate::rollout::Rollouts;
 use crate::tasks::Assignment;
 use crate::update::weights_digest;
-use crate::{Config, Error, Memory, Result, ungradable};
+use crate::{Config, Error, Hub, Memory, Result, ungradable};
 
 const VERSION: u32 = 1;
 
@@ -46,7 +49,7 @@ pub struct Evaluation {
     /// Outside a run: the model, the checkpoint or the server.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub policy: Option<String>,
-    /// False when training tasks were used.
+    /// False if the policy is trained on any of the tasks.
     pub held_out: bool,
     pub samples: usize,
     /// The keys of `[eval]` that change what a policy answers. `None` for results from elsewhere.
@@ -60,15 +63,18 @@ pub struct Evaluation {
 }
 
 impl Evaluation {
-    fn of(tasks: &[TaskResult]) -> Self {
+    /// With the figures of `tasks` in place of its own.
+    pub(crate) fn of(self, tasks: &mut [TaskResult]) -> Self {
+        TaskResult::fill(tasks);
         let mut envs = BTreeMap::<&str, Vec<&TaskResult>>::new();
         tasks.iter().for_each(|task| envs.entry(&task.env_id).or_default().push(task));
         Self {
             version: VERSION,
+            held_out: self.held_out && tasks.iter().all(|task| !task.trained_on),
             samples: tasks.iter().map(|task| task.episodes).max().unwrap_or(0),
             all: Summary::of(&tasks.iter().collect::<Vec<_>>()),
             envs: envs.into_iter().map(|(env, tasks)| (env.to_owned(), Summary::of(&tasks))).collect(),
-            ..Self::default()
+            ..self
         }
     }
 }
@@ -79,7 +85,7 @@ pub struct Results {
     pub evaluation: Evaluation,
     /// The folder that has its signed episodes.
     pub saved: Option<PathBuf>,
-    tasks: Vec<TaskResult>,
+    pub(crate) tasks: Vec<TaskResult>,
 }
 
 /// An evaluation that has been played, and is not stored yet.
@@ -87,13 +93,17 @@ pub(crate) struct Measured {
     pub results: Results,
     pub provenance: Provenance,
     episodes: Vec<Episode>,
+    asked: Vec<Asked>,
 }
+
+/// A task of an evaluation, in its environment.
+pub(crate) type Posed<'a> = (&'a EnvConfig, &'a dyn Environment, &'a Task);
 
 impl Measured {
     /// `episodes` has a group for each of `tasks`.
-    fn new(
+    pub fn new(
         config: &Config,
-        tasks: &[(&dyn Environment, &Task)],
+        tasks: &[Posed<'_>],
         mut episodes: Vec<Episode>,
         step: Option<u64>,
         provenance: Provenance,
@@ -101,23 +111,33 @@ impl Measured {
         for episode in &mut episodes {
             (episode.step, episode.policy_step) = (step.unwrap_or(0), step.unwrap_or(0));
         }
+        let groups = episodes.chunks(config.eval.samples).zip(tasks);
+        let asked = Asked::all(config, &Vec::from_iter(groups.map(|(group, &(env, _, task))| (env, task, group))));
         let groups = episodes.par_chunks(config.eval.samples).zip(tasks);
-        let tasks: Vec<_> =
-            groups.map(|(group, &(environment, task))| TaskResult::read(environment, task, group)).collect();
+        let mut tasks: Vec<_> =
+            groups.map(|(group, &(_, environment, task))| TaskResult::read(environment, task, group)).collect();
         let sampling = json!({
             "temperature": config.eval_temperature(),
             "top_p": config.eval.top_p,
             "top_k": config.eval.top_k,
             "max_tokens": config.eval_max_tokens(),
         });
-        let evaluation = Evaluation { step, sampling: sampling.as_object().cloned(), ..Evaluation::of(&tasks) };
+        let evaluation =
+            Evaluation { step, sampling: sampling.as_object().cloned(), ..Evaluation::default() }.of(&mut tasks);
         let provenance = Provenance {
             build: crate::device::describe_build(),
             rules: crate::rollout::record::RULES,
             sandbox: json!(config.sandbox.mode).as_str().unwrap_or_default().to_owned(),
             ..provenance
         };
-        Self { results: Results { evaluation, saved: None, tasks }, provenance, episodes }
+        Self { results: Results { evaluation, saved: None, tasks }, provenance, episodes, asked }
+    }
+
+    /// Says which tasks are trained on, and whether that leaves the evaluation held out.
+    pub fn hold_against(&mut self, trained: &Trained) {
+        let Results { evaluation, tasks, .. } = &mut self.results;
+        tasks.iter_mut().zip(&self.asked).for_each(|(task, asked)| task.trained_on |= trained.has(asked));
+        *evaluation = Evaluation { held_out: true, ..std::mem::take(evaluation) }.of(tasks);
     }
 
     /// Fails one that is mostly ungradable.
@@ -134,9 +154,16 @@ impl Measured {
 }
 
 impl Job {
-    /// Whether an evaluation takes held-out tasks.
+    /// Whether an evaluation takes `eval_tasks`.
     pub(crate) fn has_eval_tasks(&self) -> bool {
         !self.config.eval.train_tasks && self.envs.iter().any(|env| !env.tasks(Split::Eval).is_empty())
+    }
+
+    /// The training tasks, and those that the checkpoint which the job starts from was trained on.
+    pub(crate) fn trained(&self, origin: Option<&Path>, hub: &dyn Hub) -> Result<Trained> {
+        let mut trained = Trained::of(&self.config, self.envs.iter().map(|env| &*env.environment));
+        origin.map(|checkpoint| trained.add_origin(checkpoint, hub)).transpose()?;
+        Ok(trained)
     }
 
     /// The first `eval.limit` tasks of each environment, and how many of those were too long.
@@ -199,10 +226,9 @@ impl Job {
             trainer: step.map(|_| json!({"steps": config.steps})).unwrap_or_default(),
             ..Provenance::default()
         };
-        let tasks: Vec<_> = assignments.iter().map(|it| (&*it.env.environment, &it.task)).collect();
+        let tasks: Vec<_> = assignments.iter().map(|it| (&it.env.config, &*it.env.environment, &it.task)).collect();
         let mut measured = Measured::new(config, &tasks, episodes, step, provenance);
-        let evaluation = &mut measured.results.evaluation;
-        (evaluation.held_out, evaluation.skipped) = (self.has_eval_tasks(), skipped);
+        measured.results.evaluation.skipped = skipped;
         Ok(measured)
     }
 }

@@ -9,6 +9,7 @@ use rlvr_ledger::{Digest, Hasher};
 use rlvr_model::{BackendKind, Chat, Folder, Model, Saved, Settings};
 
 use crate::checkpoint::STATE;
+use crate::eval::Trained;
 use crate::judges::{Purpose, Runner};
 use crate::{Config, Error, Result, checkpoint};
 
@@ -48,6 +49,8 @@ pub(crate) struct Job {
     pub start: Option<Saved>,
     /// Digests of the environments' files.
     pub inputs: BTreeMap<String, Digest>,
+    /// What the evaluations of a run are held against, before its own steps.
+    pub trained: Trained,
     /// A job is on the CPU until it is given the config's GPU, which only one that computes needs.
     pub backend: BackendKind,
 }
@@ -168,7 +171,8 @@ impl Job {
             }
         }
         let backend = config.model.kernels.backend();
-        let mut job = Self { config: config.clone(), envs, folder, chat, start, inputs, backend };
+        let mut job =
+            Self { config: config.clone(), envs, folder, chat, start, inputs, trained: Trained::default(), backend };
         if job.hub_id().is_some() {
             job.config.model.revision =
                 job.folder.path().file_name().map(|commit| commit.to_string_lossy().into_owned());

@@ -13,6 +13,7 @@ mod error;
 mod eval;
 #[cfg(test)]
 mod fixtures;
+mod inputs;
 mod inspect;
 mod job;
 mod journal;

@@ -9,6 +9,7 @@ use rlvr_ledger::{Digest, Lock, Run, RunWriter, Setup, SigningKey};
 use rlvr_model::BackendKind;
 
 use crate::device::describe_build;
+use crate::inputs::Inputs;
 use crate::job::{Job, load_envs_for};
 use crate::judges::Purpose;
 use crate::lineage::Lineage;
@@ -149,6 +150,7 @@ impl Training {
                 ));
             }
             job.eval_tasks()?;
+            job.trained = job.trained(config.from.as_deref(), hub)?;
         }
         let memory = job.memory(job.settings(config.lora().as_ref(), true), true)?;
         let previews =
@@ -179,8 +181,9 @@ impl Training {
     fn check_inputs(&self) -> Result<()> {
         let Some(run) = self.run.as_ref().filter(|run| run.last_step() > 0) else { return Ok(()) };
         let earlier = run.manifest(run.last_step())?.provenance;
+        let inputs = Inputs { stored: &stored_config(run)?, now: &self.job.config };
         let changed =
-            self.job.inputs.iter().find(|&(name, digest)| !is_same_input(name, digest, earlier.inputs.get(name)));
+            self.job.inputs.iter().find(|&(name, digest)| !inputs.is_same(name, digest, earlier.inputs.get(name)));
         match changed.map(|(name, _)| name.as_str()).or((earlier.from_checkpoint != self.from).then_some("from")) {
             None => Ok(()),
             Some(name) => Err(Error::Input(format!(
@@ -240,11 +243,6 @@ fn open_writer(config: &Config, run: Option<Run>) -> Result<RunWriter> {
         Some(run) => RunWriter::resume(run, setup)?,
         None => RunWriter::create(config.out(), setup)?,
     })
-}
-
-/// The first release signed no digest of what a Python file imports.
-pub(crate) fn is_same_input(name: &str, found: &Digest, signed: Option<&Digest>) -> bool {
-    signed.map_or(name.ends_with(".imports"), |signed| signed == found)
 }
 
 /// The config that the run's last step was made with.

@@ -1,9 +1,13 @@
 // Which curves there are, what they are called, and what they are drawn against.
 
 // An evaluation's names start with "eval/". Any other metric is still drawn, under its own name.
+const IS_HELD_OUT = RUNS.every((run) => !run.evals.series.get("held_out")?.includes(0));
+const ACCURACY = IS_HELD_OUT ? "Held-out accuracy" : "Eval accuracy, not held out";
 const MAIN = [
   { name: "reward", title: "Reward" },
-  { name: "eval/pass_rate", title: "Held-out accuracy" },
+  { name: "eval/pass_rate", title: ACCURACY },
+  { name: "eval/unseen_pass_rate", title: "Accuracy on unseen tasks" },
+  { name: "eval/ungradable", title: "Ungradable", unit: "eval episodes, counted as not passed", onlyIfAny: true },
   { name: "pass_rate", title: "Training accuracy" },
   { name: "loss", title: "Loss", onlySupervised: true },
   { name: "completions/mean_length", title: "Length", unit: "tokens per episode" },
@@ -17,7 +21,7 @@ const MAIN = [
   { name: "speed", title: "Speed", unit: "tokens per second" },
   { name: "grad_norm", title: "Gradient norm" },
 ];
-const SHARES = /(^|\/)(\w*pass_rate|format_rate|truncated_rate|majority|no_signal|clipped_ratio|frac_reward_zero_std|pass_at_k\/\d+|pass_all_k\/\d+)$/;
+const SHARES = /(^|\/)(\w*pass_rate|format_rate|truncated_rate|out_of_turns_\w+|majority|no_signal|clipped_ratio|frac_reward_zero_std|pass_at_k\/\d+|pass_all_k\/\d+)$/;
 const PART = /^rewards\/(.*)\/mean$/s;
 const AXES = [["step", "step"], ["tokens", "tokens"], ["time", "training time"]];
 
@@ -71,7 +75,7 @@ function makeAxis(runs) {
 }
 
 function namesOf(run) {
-  const evals = [...run.evals.series.keys()].filter((name) => !/(_interval|intervals\/.*)\/(low|high)$|^held_out$|^sampling\//s.test(name));
+  const evals = [...run.evals.series.keys()].filter((name) => !/(_interval|intervals\/.*)\/(low|high)$|^held_out$|^sampling\/|(^|\/)counted\//s.test(name));
   return [...run.metrics.series.keys(), ...evals.map((name) => `eval/${name}`)];
 }
 
@@ -94,6 +98,7 @@ function grid(curves, runs, axis) {
     const hasInterval = lines.some((line) => line.points.some((point) => point.low != null));
     const kind = { isShare: SHARES.test(curve.name), isEval: curve.name.startsWith("eval/") };
     const unit = hasInterval ? "95% interval" : curve.unit;
+    if (curve.onlyIfAny && !lines.some((line) => line.points.some((point) => point.y > 0))) return false;
     return lines.length > 0 && new Chart({ title: curve.name, ...curve, ...kind, unit }, lines, axis).element;
   }));
 }

@@ -37,7 +37,7 @@ function runsTable() {
     ];
     return html("tr", {}, cells.map((cell) => html("td", {}, cell)));
   });
-  return table("runs", ["Run", "Model", "Steps", "Tokens", "Time", html("span", { title: "Means over the first and the last tenth of the run" }, "Reward"), "Held-out accuracy"], rows);
+  return table("runs", ["Run", "Model", "Steps", "Tokens", "Time", html("span", { title: "Means over the first and the last tenth of the run" }, "Reward"), ACCURACY], rows);
 }
 
 function notices(run) {

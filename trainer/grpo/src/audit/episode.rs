@@ -1,7 +1,7 @@
 //! Builds an episode again from its sampled tokens, with the code that records a live one, and compares the two.
 
 use rayon::prelude::*;
-use rlvr_envs::{Action, Message, Part, Score, TrainerState, Transition, Verdict};
+use rlvr_envs::{Action, Detail, Message, Part, Score, TrainerState, Transition, Verdict};
 use rlvr_ledger::{Episode, Split};
 use rlvr_model::Pick;
 use serde_json::{Value, json};
@@ -138,7 +138,7 @@ fn first_difference<'a>(a: &'a Value, b: &'a Value) -> (Vec<String>, &'a Value, 
     (path, a, b)
 }
 
-fn quote(value: &Value) -> String {
+pub(super) fn quote(value: &Value) -> String {
     let text = value.to_string();
     text.char_indices().nth(QUOTED).map_or_else(|| text.clone(), |(end, _)| format!("{}...", &text[..end]))
 }
@@ -164,6 +164,12 @@ pub(super) fn recorded_score(episode: &Episode) -> Score {
         by_turn: by_turn.collect(),
         logged: episode.logged.clone(),
     }
+}
+
+/// The recorded verdicts, for the rewards that are skipped.
+pub(super) fn recorded_details(episode: &Episode) -> Vec<Detail> {
+    let parts = recorded_score(episode).parts.into_iter();
+    parts.map(|Part { name, turn, verdict, .. }| Detail { name, turn, verdict }).collect()
 }
 
 fn messages(messages: &[rlvr_ledger::Message]) -> Vec<Message> {

@@ -1,40 +1,94 @@
-//! Holds what an evaluation reports against its episodes: each task's counts, and the pass rate and reward over all.
+//! Holds every figure that an evaluation reports, over all and for each task, against its episodes.
 
-use rlvr_ledger::Episode;
+use rlvr_ledger::{Episode, EvalManifest, Run};
 use serde_json::{Value, json};
 
-use super::episode::Checked;
-use crate::advantage::mean;
+use super::episode::{Checked, quote};
+use crate::eval::{Measured, Posed, TaskResult, Trained};
+use crate::rollout::record::RULES;
+use crate::{Config, Error, Result};
 
 /// Room for another order of summing.
 const ROUNDING: f64 = 1e-9;
 
-/// `tasks` is the text of the tasks' file, which has a line for each of `groups`.
-pub(super) fn check<'a>(summary: &Value, tasks: &[u8], groups: impl Iterator<Item = &'a [Episode]>) -> Checked<()> {
-    let mut lines = serde_json::Deserializer::from_slice(tasks).into_iter::<Value>();
-    let (mut pass_rates, mut rewards) = (Vec::new(), Vec::new());
-    for (number, group) in (1..).zip(groups) {
-        let line = lines.next().and_then(Result::ok).unwrap_or_default();
-        let scored = group.iter().filter(|episode| episode.reward.is_some());
-        let (passes, scored) = (scored.clone().filter(|episode| episode.passed).count(), scored.count());
-        let counts = [("task_id", json!(group[0].task_id)), ("scored", json!(scored)), ("passes", json!(passes))];
-        if let Some((name, value)) = counts.iter().find(|(name, value)| line[name] != *value) {
-            return Err(format!("line {number} of its tasks' file should have `{name}` = {value}"));
-        }
-        pass_rates.extend((scored > 0).then(|| passes as f64 / scored as f64));
-        rewards.extend(mean(group.iter().filter_map(|episode| episode.reward)));
-    }
-    if lines.next().is_some() {
-        return Err("its tasks' file has more tasks than it has groups".to_owned());
-    }
-    for (name, by_task) in [("pass_rate", pass_rates), ("reward", rewards)] {
-        match (summary[name].as_f64(), mean(by_task.into_iter())) {
-            (Some(told), Some(found)) if (told - found).abs() <= ROUNDING * found.abs().max(1.0) => {}
-            (None, None) => {}
-            (told, found) => {
-                return Err(format!("`{name}` is {}, but its episodes give {}", json!(told), json!(found)));
+pub(super) fn check_count(eval: &EvalManifest, count: usize, tasks: usize, size: usize) -> Result<()> {
+    let cause =
+        || format!("evals/step-{:06}.json: it has {count} episodes, but the config has {tasks} x {size}", eval.step);
+    if count == tasks * size { Ok(()) } else { Err(Error::Failed(cause())) }
+}
+
+/// An evaluation whose episodes have been replayed.
+pub(super) struct Figures<'a> {
+    pub config: &'a Config,
+    pub tasks: &'a [Posed<'a>],
+    pub episodes: Vec<Episode>,
+    /// Tasks that were left out for the length of their prompts.
+    pub skipped: usize,
+    pub trained: &'a Trained,
+}
+
+impl Figures<'_> {
+    pub fn check(self, run: &Run, eval: &EvalManifest) -> Result<()> {
+        let mut groups = self.episodes.chunks(self.config.eval.samples).zip(self.tasks);
+        let is_regraded = groups.any(|(group, task)| group[0].env_version != task.1.version());
+        let lines = run.eval_tasks(eval)?;
+        let lines: Vec<Value> =
+            serde_json::Deserializer::from_slice(&lines).into_iter().map_while(|it| it.ok()).collect();
+        let step = (!run.is_eval_only()).then_some(eval.step);
+        let found = self.compare(step, eval, &lines);
+        found.map_err(|cause| match format!("evals/step-{:06}.json: {cause}", eval.step) {
+            fault if is_regraded => {
+                Error::Input(format!("{fault}\nthe grading has changed since; replay it with the rlvr that made it"))
             }
-        }
+            fault => Error::Failed(fault),
+        })
     }
-    Ok(())
+
+    fn compare(self, step: Option<u64>, eval: &EvalManifest, lines: &[Value]) -> Checked<()> {
+        let (summary, is_current) = (&eval.summary, eval.provenance.rules == RULES);
+        if lines.len() != self.tasks.len() {
+            return Err(format!("its tasks' file has {} tasks, and it has {} groups", lines.len(), self.tasks.len()));
+        }
+        let mut measured = Measured::new(self.config, self.tasks, self.episodes, step, Default::default());
+        measured.results.evaluation.skipped = self.skipped;
+        // The signer may have known of more training, such as that of an earlier run.
+        let claims = measured.results.tasks.iter_mut().zip(lines);
+        claims.for_each(|(task, line): (&mut TaskResult, _)| task.trained_on = line["trained_on"] == true);
+        let none = Trained::default();
+        measured.hold_against(if is_current { self.trained } else { &none });
+
+        let (tasks, mut found) = (&measured.results.tasks, json!(measured.results.evaluation));
+        for (number, (line, task)) in (1..).zip(lines.iter().zip(tasks)) {
+            let mut found = json!(task);
+            // The first rules gave no rate to a task without a verdict.
+            let is_compared = |name: &String| is_current || line.get(name).is_some_and(|value| !value.is_null());
+            found.as_object_mut().into_iter().for_each(|fields| fields.retain(|name, _| is_compared(name)));
+            agree(line, &found, "").map_err(|cause| format!("line {number} of its tasks' file: {cause}"))?;
+        }
+        if !is_current {
+            // Their summaries left ungradable episodes out, and are shown by no command.
+            let names =
+                if measured.results.evaluation.all.ungradable == 0 { &["pass_rate", "reward"][..] } else { &[] };
+            found.as_object_mut().into_iter().for_each(|fields| fields.retain(|name, _| names.contains(&&**name)));
+        }
+        // A server may have refused a setting, or been sent another.
+        found.as_object_mut().filter(|_| eval.provenance.device == "endpoint").map(|fields| fields.remove("sampling"));
+        agree(summary, &found, "")
+    }
+}
+
+/// `told` has all that `found` has. At the top it may have more, such as the name of the policy.
+fn agree(told: &Value, found: &Value, path: &str) -> Checked<()> {
+    let within = |key: &dyn std::fmt::Display| if path.is_empty() { key.to_string() } else { format!("{path}.{key}") };
+    let is_near = |told: f64, found: f64| (told - found).abs() <= ROUNDING * found.abs().max(1.0);
+    match (told, found) {
+        (Value::Object(ours), Value::Object(fields)) if path.is_empty() || ours.len() == fields.len() => {
+            fields.iter().try_for_each(|(key, found)| agree(&told[key], found, &within(key)))
+        }
+        (Value::Array(ours), Value::Array(items)) if ours.len() == items.len() => {
+            items.iter().enumerate().try_for_each(|(at, found)| agree(&told[at], found, &within(&at)))
+        }
+        _ if told == found || told.as_f64().zip(found.as_f64()).is_some_and(|(a, b)| is_near(a, b)) => Ok(()),
+        _ => Err(format!("`{path}` is {}, but its episodes give {}", quote(told), quote(found))),
+    }
 }

@@ -3,6 +3,7 @@
 //! The run is a stranger's. Nothing is written into it, and each episode is shown to be one that the trainer could
 //! have written before the model reads it.
 
+mod alone;
 mod draws;
 mod episode;
 mod figures;
@@ -24,8 +25,8 @@ pub use self::retrain::Retrained;
 use self::retrain::Retrainer;
 use self::setup::Configs;
 use crate::advantage;
+use crate::inputs::Inputs;
 use crate::job::Job;
-use crate::start::is_same_input;
 use crate::train::Note;
 use crate::{Config, Error, Hub, Result};
 
@@ -48,8 +49,8 @@ pub struct Audit {
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct Audited {
-    /// The folder that the base model was read from.
-    pub model: PathBuf,
+    /// The folder that the base model was read from. A server's evaluation has none.
+    pub model: Option<PathBuf>,
     /// The checkpoint that the run started from, whose own training is not part of it.
     pub from_checkpoint: Option<Digest>,
     pub replay: Option<Replayed>,
@@ -62,13 +63,16 @@ impl Audit {
 
     /// Goes through `run` step by step, so that the first bad place is named. `progress` is told each step that passed.
     pub fn run(&self, run: &Run, hub: &dyn Hub, progress: &mut (dyn FnMut(u64) + Send)) -> Result<Audited> {
+        if run.is_eval_only() {
+            return self.evaluation(run, hub);
+        }
         if run.last_step() == 0 {
             return Err(Error::Input(format!("{} has no committed step to replay or retrain", run.dir().display())));
         }
         let (first, last) = (run.manifest(1)?.provenance, run.manifest(run.last_step())?.provenance);
         // A resume adds the digests that the run's first build did not take.
         let signed = Provenance { inputs: last.inputs.into_iter().chain(first.inputs).collect(), ..first };
-        let job = self.open(run, &signed, hub)?;
+        let job = self.open(self.config(run, &signed)?, run, &signed, hub)?;
         job.on_threads(|| {
             let mut configs = Configs::new(run)?;
             let mut selector = SftSelector::new(job.config.sft_filter.clone());
@@ -79,7 +83,9 @@ impl Audit {
                 let (manifest, episodes) = (run.manifest(step)?, run.episodes(step)?);
                 let recorded = configs.advance(&manifest)?;
                 let provenance = &manifest.provenance;
-                let is_named = |(name, digest): (&String, _)| is_same_input(name, digest, provenance.inputs.get(name));
+                let is_named = |(name, digest): (&String, _)| {
+                    Inputs { stored: recorded, now: recorded }.is_same(name, digest, provenance.inputs.get(name))
+                };
                 let names_more = provenance.inputs.keys().any(|name| !signed.inputs.contains_key(name));
                 if names_more
                     || !signed.inputs.iter().all(is_named)
@@ -108,7 +114,7 @@ impl Audit {
                 return Err(manifest_fault(run.last_step(), cause));
             }
             Ok(Audited {
-                model: job.folder.path().to_owned(),
+                model: Some(job.folder.path().to_owned()),
                 from_checkpoint: signed.from_checkpoint,
                 replay: replayer.map(Replayer::finish).transpose()?,
                 retrain: retrainer.map(Retrainer::finish),

@@ -1,12 +1,14 @@
 //! `--replay`: the same tasks, the recorded actions, and the environments' own observations and rewards.
 
 use rayon::prelude::*;
-use rlvr_envs::{Attempt, Detail, Part, Verdict};
+use rlvr_envs::{Attempt, Verdict};
 use rlvr_ledger::{Episode, Outcome, Run};
 use serde::Serialize;
 
-use super::episode::{Batch, check_one, compare, play, recorded_score};
-use super::{episode_fault, figures};
+use super::episode::{Batch, check_one, compare, play, recorded_details, recorded_score};
+use super::episode_fault;
+use super::figures::{self, Figures};
+use crate::eval::Trained;
 use crate::job::Job;
 use crate::rollout::record::{RULES, Record};
 use crate::tasks::{Assignment, Cursor, Progress};
@@ -28,6 +30,8 @@ pub struct Replayed {
 pub(super) struct Replayer<'a> {
     job: &'a Job,
     cursor: Cursor,
+    /// With the steps so far.
+    trained: Trained,
     found: Replayed,
     /// Episodes that could be graded in only one of the run and the replay: how many, and the first.
     unconfirmed: Option<(u64, Error)>,
@@ -45,10 +49,25 @@ fn stalled<'a>(attempt: &'a Attempt, recorded: &Episode) -> Option<&'a str> {
     rlvr_envs::undecided_cause(&attempt.outcome).filter(|_| !is_as_recorded)
 }
 
+/// Another version gives most episodes the same rewards. Where it does not, that shows no forgery.
+pub(super) fn excuse(episode: &Episode, id: &str, version: &str, rules: u32, difference: &Error) -> Option<Error> {
+    let changed = match &episode.env_version {
+        _ if episode.env_id != id => return None,
+        then if then != version => format!("version {then:?} of `{id}`, and this build has {version:?}"),
+        _ if rules != RULES => format!("version {rules} of rlvr's rules, and this build has {RULES}"),
+        _ => return None,
+    };
+    let group = &episode.group_id;
+    Some(Error::Input(format!(
+        "{group} was graded by {changed}, which differs: {difference}\nreplay it with the rlvr that made it"
+    )))
+}
+
 impl<'a> Replayer<'a> {
     pub fn new(job: &'a Job, skipped: &[String]) -> Self {
         let found = Replayed { episodes: 0, eval_episodes: 0, ungradable: 0, not_replayable: skipped.to_vec() };
-        Self { job, cursor: Cursor::new(job), found, unconfirmed: None }
+        let trained = Trained::of(&job.config, job.envs.iter().map(|env| &*env.environment));
+        Self { job, cursor: Cursor::new(job), trained, found, unconfirmed: None }
     }
 
     /// `steps` is the config's at the time. Returns what the step's manifest must say of the cursor.
@@ -56,6 +75,9 @@ impl<'a> Replayer<'a> {
         let batch = Batch { trainer: self.job.trainer_state(step - 1, steps), ..Batch::of_step(self.job, step, rules) };
         let (assignments, _) = self.cursor.next(self.job, episodes.len() / batch.group_size)?;
         self.groups(batch, episodes, &assignments)?;
+        if self.job.config.env.iter().any(|env| env.poses_own_tasks()) {
+            self.trained.add_episodes(&self.job.config, episodes);
+        }
         self.found.episodes += episodes.len() as u64;
         self.found.ungradable += episodes.iter().filter(|it| it.outcome == Outcome::Ungradable).count() as u64;
         Ok(self.cursor.conclude(self.job, episodes))
@@ -68,17 +90,18 @@ impl<'a> Replayer<'a> {
         }
         let eval = run.eval(step)?;
         let trainer = eval.provenance.trainer["steps"].as_u64().map(|steps| self.job.trainer_state(step, steps));
-        let batch =
-            Batch { trainer: trainer.unwrap_or_default(), ..Batch::of_eval(self.job, step, eval.provenance.rules) };
-        let fault = |cause: String| Error::Failed(format!("evals/step-{step:06}.json: {cause}"));
-        let (episodes, (assignments, _)) = (run.eval_episodes(&eval)?, self.job.eval_tasks()?);
-        let (count, tasks, size) = (episodes.len(), assignments.len(), batch.group_size);
-        if count != tasks * size {
-            return Err(fault(format!("it has {count} episodes, but the config has {tasks} x {size}")));
-        }
+        let (episodes, (assignments, skipped)) = (run.eval_episodes(&eval)?, self.job.eval_tasks()?);
+        let batch = Batch {
+            trainer: trainer.unwrap_or_default(),
+            // Outside a run it is the step of whatever checkpoint was evaluated.
+            policy_step: episodes.first().filter(|_| run.is_eval_only()).map_or(step, |it| it.policy_step),
+            ..Batch::of_eval(self.job, step, eval.provenance.rules)
+        };
+        figures::check_count(&eval, episodes.len(), assignments.len(), batch.group_size)?;
         self.groups(batch, &episodes, &assignments)?;
-        self.found.eval_episodes += count as u64;
-        figures::check(&eval.summary, &run.eval_tasks(&eval)?, episodes.chunks(size)).map_err(fault)
+        self.found.eval_episodes += episodes.len() as u64;
+        let tasks: Vec<_> = assignments.iter().map(|it| (&it.env.config, &*it.env.environment, &it.task)).collect();
+        Figures { config: &self.job.config, tasks: &tasks, episodes, skipped, trained: &self.trained }.check(run, &eval)
     }
 
     fn groups(&mut self, batch: Batch, episodes: &[Episode], assignments: &[Assignment<'_>]) -> Result<()> {
@@ -96,18 +119,8 @@ impl<'a> Replayer<'a> {
     fn group(&self, batch: Batch, first: usize, group: &[Episode], assignment: &Assignment<'_>) -> Result<Vec<Error>> {
         let (id, version) = (assignment.env.config.id(), assignment.env.environment.version());
         let found = self.play_again(batch, first, group, assignment);
-        // Another version gives most episodes the same rewards. Where it does not, that shows no forgery.
         let difference = found.as_ref().map_or_else(Some, |doubts| doubts.first());
-        let Some(difference) = difference.filter(|_| group[0].env_id == id) else { return found };
-        let changed = match &group[0].env_version {
-            then if then != version => format!("version {then:?} of `{id}`, and this build has {version:?}"),
-            _ if batch.rules != RULES => format!("version {} of rlvr's rules, and this build has {RULES}", batch.rules),
-            _ => return found,
-        };
-        Err(Error::Input(format!(
-            "{} was graded by {changed}, which differs: {difference}\nreplay it with the rlvr that made it",
-            group[0].group_id
-        )))
+        difference.and_then(|difference| excuse(&group[0], id, version, batch.rules, difference)).map_or(found, Err)
     }
 
     fn play_again(
@@ -146,8 +159,7 @@ impl<'a> Replayer<'a> {
             }
         }
         let attempt = |(_, episode, record): &(usize, &Episode, Record)| {
-            let parts = recorded_score(episode).parts.into_iter();
-            let recorded = parts.map(|Part { name, turn, verdict, .. }| Detail { name, turn, verdict }).collect();
+            let recorded = recorded_details(episode);
             Some(Attempt { recorded, trainer: batch.trainer, ..record.attempt()? })
         };
         let attempts: Vec<_> = records.iter().filter_map(attempt).collect();

@@ -9,10 +9,11 @@ use rlvr_model::{Kernels, Precision, Saved};
 
 use super::{Audit, manifest_fault};
 use crate::config::Device;
+use crate::inputs::Inputs;
 use crate::job::{Job, context_for};
 use crate::judges::Purpose;
 use crate::lineage::Lineage;
-use crate::start::{START, is_same_input, stored_config};
+use crate::start::{START, stored_config};
 use crate::{Config, Error, Hub, Result};
 
 /// What `--set` may change, with `*` for an index, besides any path of an environment.
@@ -43,12 +44,16 @@ fn key_of(set: &str) -> &str {
 }
 
 impl Audit {
+    pub(super) fn sets(&self, key: &str) -> bool {
+        self.set.iter().any(|set| key_of(set) == key)
+    }
+
     /// The job has environments only for a replay, and its weights are fetched only for retraining.
-    pub(super) fn open(&self, run: &Run, signed: &Provenance, hub: &dyn Hub) -> Result<Job> {
-        let config = self.config(run, signed)?;
+    pub(super) fn open(&self, config: Config, run: &Run, signed: &Provenance, hub: &dyn Hub) -> Result<Job> {
+        let inputs = Inputs { stored: &stored_config(run)?, now: &config };
         if let Some(start) = &config.from {
             let found = Digest::of_dir(start).map_err(|error| elsewhere(Error::Input(error.to_string()), "from"))?;
-            require_same("from", &found, signed.from_checkpoint.as_ref())?;
+            require_same(&inputs, "from", &found, signed.from_checkpoint.as_ref())?;
         }
         let is_replayed = |name: &&str| !self.skip_rewards.iter().any(|it| it == name);
         if self.replay
@@ -68,12 +73,12 @@ impl Audit {
         } else {
             job.inputs.insert("tokenizer".to_owned(), job.tokenizer_digest()?);
         }
-        job.inputs.iter().try_for_each(|(name, found)| require_same(name, found, signed.inputs.get(name)))?;
+        job.inputs.iter().try_for_each(|(name, found)| require_same(&inputs, name, found, signed.inputs.get(name)))?;
         Ok(job)
     }
 
     /// The run's last config, with every setting of the machine taken from the auditor or the defaults.
-    fn config(&self, run: &Run, signed: &Provenance) -> Result<Config> {
+    pub(super) fn config(&self, run: &Run, signed: &Provenance) -> Result<Config> {
         let mut config = parse(run, run.config(), &self.set)?;
         config.inherited = Lineage::inherited_by(run)?;
         // A secret is the auditor's to supply, as a path is.
@@ -89,10 +94,10 @@ impl Audit {
                 )));
             }
         }
-        if stored_config(run)?.from.is_some() != signed.from_checkpoint.is_some() {
+        if !run.is_eval_only() && stored_config(run)?.from.is_some() != signed.from_checkpoint.is_some() {
             return Err(manifest_fault(1, "it and the config disagree on whether the run starts from a checkpoint"));
         }
-        let unset = |key: &str| !self.set.iter().any(|set| key_of(set) == key);
+        let unset = |key: &str| !self.sets(key);
         config.threads.take_if(|_| unset("threads"));
         config.memory.budget.take_if(|_| unset("memory.budget"));
         config.sandbox.workers.take_if(|_| unset("sandbox.workers"));
@@ -129,7 +134,7 @@ impl Audit {
         Ok(config)
     }
 
-    fn load_envs(&self, config: &Config, hub: &dyn Hub) -> Result<Vec<Loaded>> {
+    pub(super) fn load_envs(&self, config: &Config, hub: &dyn Hub) -> Result<Vec<Loaded>> {
         let rewards = || config.env.iter().flat_map(|env| env.rewards());
         if let Some(unknown) = self.skip_rewards.iter().find(|&skipped| rewards().all(|(name, _)| name != skipped)) {
             let names = rewards().map(|(name, _)| name).collect::<Vec<_>>().join(", ");
@@ -195,8 +200,8 @@ fn elsewhere(error: Error, key: &str) -> Error {
     }
 }
 
-fn require_same(name: &str, found: &Digest, signed: Option<&Digest>) -> Result<()> {
-    if is_same_input(name, found, signed) {
+pub(super) fn require_same(inputs: &Inputs<'_>, name: &str, found: &Digest, signed: Option<&Digest>) -> Result<()> {
+    if inputs.is_same(name, found, signed) {
         return Ok(());
     }
     let signed = signed.map_or("none".to_owned(), Digest::to_string);

@@ -4,6 +4,7 @@ mod client;
 mod config;
 mod dialect;
 mod policy;
+mod record;
 mod refusal;
 #[cfg(test)]
 mod tests;
@@ -11,6 +12,7 @@ mod wire;
 
 pub(crate) use self::client::Client;
 pub(crate) use self::config::EndpointConfig;
-pub(crate) use self::policy::{Group, Policy};
+pub(crate) use self::policy::Policy;
+pub(crate) use self::record::{Ended, Group};
 pub(crate) use self::refusal::is_too_long;
-pub(crate) use self::wire::text_of;
+pub(crate) use self::wire::{MAX_TOKENS, text_of};

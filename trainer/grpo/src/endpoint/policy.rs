@@ -1,28 +1,20 @@
-//! A model behind a server as the policy: plays groups of episodes with it, and records them without tokens.
+//! A model behind a server as the policy: plays groups of episodes with it.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use rlvr_envs::{Action, EnvConfig, Loaded, Message, Played, ReasoningMark, Task, Verdict};
-use rlvr_ledger::{Episode, Segment, Split, Turn};
+use rlvr_envs::{Action, Message, Played, ReasoningMark};
+use rlvr_ledger::Episode;
 use serde_json::{Value, json};
 
+use super::record::{Ended, Group};
 use super::wire::{Reply, Tools, conversation};
 use super::{Client, is_too_long};
 use crate::Config;
-use crate::rollout::Keys;
-use crate::rollout::record::{stored, with_score};
 
 /// After so many failed requests in a row, the server is taken to be gone, and no further episode starts.
 const PATIENCE: usize = 16;
-
-/// A task that is to be played `eval.samples` times.
-pub(crate) struct Group<'a> {
-    pub env: &'a EnvConfig,
-    pub loaded: &'a Loaded,
-    pub task: &'a Task,
-}
 
 pub(crate) struct Policy<'a> {
     config: &'a Config,
@@ -33,15 +25,6 @@ pub(crate) struct Policy<'a> {
     /// Tasks whose requests have failed since the last reply, and the cause once those are too many.
     failing: Mutex<Vec<usize>>,
     gone: OnceLock<String>,
-}
-
-/// An episode before its verdict.
-struct Ended {
-    played: Played,
-    /// As the server counts them, if it does.
-    tokens: Option<usize>,
-    /// The last action was ended by a limit of tokens.
-    cut: bool,
 }
 
 /// `work` for each index below `count`, on so many threads that spend their time waiting.
@@ -92,13 +75,8 @@ impl<'a> Policy<'a> {
             None => {}
         }
         restore_openers(ended.iter_mut().flatten().collect());
-        let score = |number: usize| self.score(number, &groups[number], &ended[number * samples..][..samples]);
+        let score = |number: usize| groups[number].score(self.config, number, &ended[number * samples..][..samples]);
         in_parallel(groups.len(), self.config.threads(), score).concat()
-    }
-
-    /// The one that a local policy gets, so that both meet the same world.
-    fn seed(&self, number: usize) -> u64 {
-        Keys { split: Split::Eval, seed: self.config.seed, step: 0 }.reset(number as u32)
     }
 
     fn episode(&self, number: usize, &Group { env, loaded, task }: &Group<'_>) -> Result<Ended, String> {
@@ -128,11 +106,9 @@ impl<'a> Policy<'a> {
             received.push(reply.message);
             Ok(Some(reply.action))
         };
-        let mut played = rlvr_envs::play(&*loaded.environment, task, self.seed(number), env.max_turns(), act)?;
-        // A server gives no ids. These let a reward count them.
-        played.attempt.completion_ids = tokens.map(|count| vec![0; count]);
-        played.attempt.truncated |= cut;
-        Ok(Ended { played, tokens, cut })
+        let played =
+            rlvr_envs::play(&*loaded.environment, task, Group::seed(self.config, number), env.max_turns(), act)?;
+        Ok(Ended::new(played, tokens, cut))
     }
 
     fn ask(&self, messages: Vec<Value>, tools: &Tools, limit: usize) -> Result<Reply, String> {
@@ -160,37 +136,6 @@ impl<'a> Policy<'a> {
             self.gone.get_or_init(|| cause.clone());
         }
     }
-
-    fn score(&self, number: usize, group: &Group<'_>, ended: &[Result<Ended, String>]) -> Vec<Episode> {
-        let Group { env, loaded: Loaded { environment, max_reward, .. }, task } = group;
-        let attempts: Vec<_> = ended.iter().flatten().map(|ended| ended.played.attempt.clone()).collect();
-        let scores = || if attempts.is_empty() { Vec::new() } else { environment.score(task, &attempts) };
-        let mut scores = catch_unwind(AssertUnwindSafe(scores)).unwrap_or_default().into_iter();
-        let record = |(rollout, ended): (u32, &Result<Ended, String>)| {
-            let header = Episode {
-                split: Split::Eval,
-                group: number as u32,
-                rollout,
-                env_id: env.id().to_owned(),
-                env_version: environment.version().to_owned(),
-                task_id: task.id.clone(),
-                seed: self.seed(number),
-                max_reward: Some(*max_reward),
-                tools: environment.tools(task),
-                final_state: task.prompt.iter().map(stored).collect(),
-                segments: vec![Segment::default()],
-                ..Episode::default()
-            };
-            match ended {
-                Ok(ended) => {
-                    let silent = || Verdict::ungradable("the environment gave no verdict").into();
-                    with_score(with_turns(header, ended), scores.next().unwrap_or_else(silent))
-                }
-                Err(cause) => with_score(header, Verdict::ungradable(cause).into()),
-            }
-        };
-        (0..).zip(ended).map(record).collect()
-    }
 }
 
 /// A server that does not split reasoning off leaves out the `<think>` that its template wrote, so reasoning that was
@@ -215,18 +160,4 @@ fn restore_openers(mut ended: Vec<&mut Ended>) {
             }
         }
     }
-}
-
-fn with_turns(mut episode: Episode, Ended { played, tokens, cut }: &Ended) -> Episode {
-    if let Some(opening) = &played.attempt.opening {
-        episode.final_state = opening.iter().map(stored).collect();
-    }
-    for exchange in &played.attempt.turns {
-        let state = std::mem::replace(&mut episode.final_state, exchange.observation.iter().map(stored).collect());
-        let message = (!exchange.tool_calls.is_empty()).then(|| stored(&exchange.action()));
-        episode.turns.push(Turn { state, action: exchange.response.to_string(), message, ..Turn::default() });
-    }
-    let (terminated, out_of_turns) = (played.terminated && !cut, played.out_of_turns && !cut);
-    let reported_tokens = tokens.map(|count| count as u64);
-    Episode { terminated, truncated: !terminated, out_of_turns, reported_tokens, ..episode }
 }

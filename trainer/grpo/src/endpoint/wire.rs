@@ -6,7 +6,7 @@ use rlvr_envs::{Action, Message, Response};
 use serde_json::{Value, json};
 
 /// No count of tokens above this is believed.
-const MAX_TOKENS: u64 = 1 << 24;
+pub(crate) const MAX_TOKENS: u64 = 1 << 24;
 /// The most letters in a function's name.
 const MAX_NAME: usize = 64;
 

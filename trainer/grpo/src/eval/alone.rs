@@ -9,7 +9,7 @@ use rlvr_envs::{Loaded, Split};
 use rlvr_ledger::{Digest, Provenance, Run, RunWriter, Setup, SigningKey};
 use rlvr_model::Saved;
 
-use super::{Measured, Results};
+use super::{Measured, Results, Trained};
 use crate::endpoint::{Client, EndpointConfig, Group, Policy};
 use crate::job::{Job, load_envs};
 use crate::start::{START, stored_config};
@@ -62,7 +62,7 @@ pub fn eval(config: &Config, options: &EvalOptions, hub: &dyn Hub) -> Result<Res
         None => of_weights(&mut config, options.checkpoint.as_deref(), &loaded, hub)?,
     };
     // What could be graded may have been paid for, so it is saved even if most could not.
-    if measured.results.evaluation.all.pass_rate.is_some() {
+    if measured.results.evaluation.all.reward.is_some() {
         let mut save = || {
             let key = key.clone().map_err(Error::Input)?;
             let dir = options.out.clone().map_or_else(|| next_folder(config.out()), Ok)?;
@@ -124,6 +124,7 @@ fn of_weights(config: &mut Config, checkpoint: Option<&Path>, loaded: &[Loaded],
     let settings = memory.fit(job.settings(None, false));
     let mut measured =
         job.on_threads(|| job.evaluate(&job.load_model(settings)?, None, memory, &AtomicBool::new(false)))?;
+    measured.hold_against(&job.trained(checkpoint.or(config.from.as_deref()), hub)?);
     // A folder that was not made for it may hold anything, such as a whole training run.
     let ours = weights.and_then(|dir| Some((dir, crate::checkpoint::read_state(dir).ok()?)));
     if let Some((dir, state)) = ours {
@@ -138,11 +139,9 @@ fn of_weights(config: &mut Config, checkpoint: Option<&Path>, loaded: &[Loaded],
 
 fn of_server(config: &Config, endpoint: &EndpointConfig, loaded: &[Loaded], split: Split) -> Result<Measured> {
     let client = Client::new(endpoint).map_err(|cause| Error::Input(format!("[eval.endpoint]: {cause}")))?;
-    let (mut groups, mut inputs) = (Vec::new(), serde_json::Map::new());
-    let limit = config.eval.limit.unwrap_or(usize::MAX);
-    let tasks: Vec<Vec<_>> = loaded.iter().map(|it| it.environment.tasks(split).iter().take(limit).collect()).collect();
-    for (index, (env, loaded)) in config.env.iter().zip(loaded).enumerate() {
-        groups.extend(tasks[index].iter().map(|task| Group { env, loaded, task }));
+    let tasks = Group::tasks(config, loaded, split);
+    let (groups, mut inputs) = (Group::all(config, loaded, &tasks), serde_json::Map::new());
+    for (index, loaded) in loaded.iter().enumerate() {
         inputs.extend(loaded.digests.iter().map(|(name, hex)| (format!("env.{index}.{name}"), hex.as_str().into())));
     }
     tracing::info!("evaluating {} on {} tasks", endpoint.model, groups.len());
@@ -153,10 +152,10 @@ fn of_server(config: &Config, endpoint: &EndpointConfig, loaded: &[Loaded], spli
         inputs: serde_json::from_value(inputs.into()).map_err(|error| Error::Failed(error.to_string()))?,
         ..Provenance::default()
     };
-    let tasks: Vec<_> = groups.iter().map(|group| (&*group.loaded.environment, group.task)).collect();
+    let tasks: Vec<_> = groups.iter().map(Group::posed).collect();
     let mut measured = Measured::new(config, &tasks, episodes, None, provenance);
+    measured.hold_against(&Trained::of(config, loaded.iter().map(|loaded| &*loaded.environment)));
     let evaluation = &mut measured.results.evaluation;
-    evaluation.held_out = split == Split::Eval;
     // What was sent, which `eval.request` and the server's refusals have a say in.
     for (name, value) in evaluation.sampling.iter_mut().flatten().filter(|(name, _)| *name != "max_tokens") {
         let sent = config.eval.request.get(name).unwrap_or(value).clone();

@@ -104,9 +104,18 @@ impl Results {
         }
         let all = changes(&pairs);
         let mut caveats = other_settings(&self.evaluation, &after.evaluation);
+        let trained_on = pairs.iter().filter(|pair| pair.iter().any(|task| task.trained_on)).count();
+        if (1..pairs.len()).contains(&trained_on) {
+            caveats.push(format!("{trained_on} of these are training tasks, so a gain on them may be memory alone"));
         // Results from elsewhere have no `sampling`, and do not say which tasks they are.
-        if [self, after].iter().any(|side| side.evaluation.sampling.is_some() && !side.evaluation.held_out) {
+        } else if [self, after].iter().any(|side| side.evaluation.sampling.is_some() && !side.evaluation.held_out) {
             caveats.push("these are training tasks, so a gain may be memory alone".to_owned());
+        }
+        let ungradable = |side: usize| pairs.iter().map(|pair| pair[side].episodes - pair[side].scored).sum::<usize>();
+        if let [before, after] = [0, 1].map(ungradable)
+            && before + after > 0
+        {
+            caveats.push(format!("{before} episodes and then {after} could not be graded, and count as not passed"));
         }
         caveats.extend(confounds(&all));
         Ok(Comparison {

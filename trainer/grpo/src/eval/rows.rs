@@ -43,7 +43,7 @@ impl Results {
         for task in tasks.iter_mut().filter(|_| !knows_truncation) {
             (task.truncated_rate, task.finished_pass_rate) = (None, None);
         }
-        Ok(Self { evaluation: Evaluation::of(&tasks), tasks, saved: None })
+        Ok(Self { evaluation: Evaluation::default().of(&mut tasks), tasks, saved: None })
     }
 }
 
@@ -105,6 +105,7 @@ fn episode(row: &Map<String, Value>) -> std::result::Result<Episode, String> {
         reward: passed.map(|passed| reward.unwrap_or(f64::from(passed))),
         passed: passed == Some(true),
         truncated: flag(row, "truncated")?.unwrap_or(false),
+        out_of_turns: flag(row, "out_of_turns")?.unwrap_or(false),
         ..Episode::default()
     })
 }

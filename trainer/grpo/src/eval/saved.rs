@@ -11,14 +11,9 @@ use super::{Evaluation, Results, VERSION};
 use crate::{Error, Result};
 
 impl Evaluation {
-    /// What the run signed for each of its evaluations.
+    /// Each of the run's evaluations.
     pub(crate) fn all_of(run: &Run) -> Result<Vec<Self>> {
-        run.evals().keys().map(|&step| Self::signed(run, &run.eval(step)?)).collect()
-    }
-
-    fn signed(run: &Run, eval: &rlvr_ledger::EvalManifest) -> Result<Self> {
-        let known = Self::deserialize(&eval.summary).ok().filter(|evaluation| evaluation.version == VERSION);
-        known.ok_or_else(|| foreign(run, eval.step))
+        run.evals().keys().map(|&step| Ok(Results::of_run(run, step)?.evaluation)).collect()
     }
 }
 
@@ -51,14 +46,18 @@ impl Results {
         }
     }
 
-    fn of_run(run: &Run, step: u64) -> Result<Self> {
+    /// The figures are taken from the tasks again, since those of the first rules left ungradable episodes out.
+    pub(crate) fn of_run(run: &Run, step: u64) -> Result<Self> {
         let eval = run.eval(step)?;
         let lines = run.eval_tasks(&eval)?;
         let tasks: serde_json::Result<Vec<TaskResult>> =
             serde_json::Deserializer::from_slice(&lines).into_iter().collect();
-        let is_sound = |task: &TaskResult| [task.passes, task.scored, task.episodes, MAX_SAMPLES].is_sorted();
-        let tasks = tasks.ok().filter(|tasks| tasks.iter().all(is_sound)).ok_or_else(|| foreign(run, step))?;
-        Ok(Self { evaluation: Evaluation::signed(run, &eval)?, tasks, saved: Some(run.dir().to_owned()) })
+        let is_sound =
+            |task: &TaskResult| task.episodes > 0 && [task.passes, task.scored, task.episodes, MAX_SAMPLES].is_sorted();
+        let mut tasks = tasks.ok().filter(|tasks| tasks.iter().all(is_sound)).ok_or_else(|| foreign(run, step))?;
+        let signed = Evaluation::deserialize(&eval.summary).ok().filter(|evaluation| evaluation.version == VERSION);
+        let evaluation = signed.ok_or_else(|| foreign(run, step))?.of(&mut tasks);
+        Ok(Self { evaluation, tasks, saved: Some(run.dir().to_owned()) })
     }
 }
 

@@ -12,7 +12,7 @@ use super::stats::all_among;
 use crate::advantage::{has_signal, mean};
 use crate::metrics::share;
 
-/// One line of an evaluation's `tasks.jsonl`. A value that is `None` is undefined for the task.
+/// One line of an evaluation's `tasks.jsonl`. Its rates are of the scored episodes, and `None` where undefined.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct TaskResult {
     pub version: u32,
@@ -24,6 +24,11 @@ pub(crate) struct TaskResult {
     pub episodes: usize,
     pub scored: usize,
     pub passes: usize,
+    #[serde(default)]
+    pub out_of_turns: usize,
+    /// The policy is trained on a task that asks the same.
+    #[serde(default)]
+    pub trained_on: bool,
     pub pass_rate: Option<f64>,
     pub majority: Option<f64>,
     pub any_format_pass_rate: Option<f64>,
@@ -63,14 +68,39 @@ impl TaskResult {
             episodes: group.len(),
             scored: scored.clone().count(),
             passes: scored.clone().filter(|episode| episode.passed).count(),
+            out_of_turns: scored.clone().filter(|episode| episode.out_of_turns).count(),
             pass_rate: share(scored.clone().map(passed)),
-            finished_pass_rate: share(scored.clone().filter(|episode| !episode.truncated).map(passed)),
-            truncated_rate: share(scored.map(|episode| episode.truncated)),
+            finished_pass_rate: share(scored.clone().filter(|episode| !episode.is_cut_off()).map(passed)),
+            truncated_rate: share(scored.map(Episode::is_cut_off)),
             reward: mean(group.iter().filter_map(|episode| episode.reward)),
             rewards: parts.into_iter().filter_map(|(name, all)| Some((name, mean(all.into_iter())?))).collect(),
             has_signal: has_signal(&group.iter().map(|episode| episode.reward).collect::<Vec<_>>()),
             mean_length: mean(lengths.map(|tokens| tokens as f64)),
             ..Self::default()
+        }
+    }
+
+    /// The scored episodes that were not cut off.
+    fn finished(&self) -> usize {
+        (self.scored as f64 * (1.0 - self.truncated_rate.unwrap_or(0.0))).round() as usize
+    }
+
+    /// Gives each task with too few scored episodes for a rate its value, where others of its environment have that rate.
+    pub fn fill(tasks: &mut [Self]) {
+        let mut rates = BTreeMap::<String, [bool; 3]>::new();
+        for task in tasks.iter() {
+            let own = [task.majority, task.format_rate, task.truncated_rate];
+            let known = rates.entry(task.env_id.clone()).or_default();
+            known.iter_mut().zip(own).for_each(|(known, own)| *known |= own.is_some());
+        }
+        for task in tasks.iter_mut().filter(|task| task.scored < task.episodes) {
+            let [majority, format, truncated] = rates[&task.env_id];
+            // A lone reply is its own majority.
+            task.majority = task.majority.or(majority.then_some(task.passes as f64).filter(|_| task.scored < 2));
+            if task.scored == 0 {
+                (task.format_rate, task.any_format_pass_rate) = (format.then_some(0.0), format.then_some(0.0));
+                task.truncated_rate = truncated.then_some(0.0);
+            }
         }
     }
 
@@ -113,9 +143,12 @@ fn majority(votes: impl Iterator<Item = (Option<usize>, bool)>) -> f64 {
 }
 
 /// Something that has a value for each task. An evaluation reports the mean of those.
+///
+/// An ungradable episode counts as one that did not pass. Left out, the slow and the hard ones would raise every rate.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Measure {
     PassRate,
+    Unseen,
     PassAt(usize),
     PassAll(usize),
     Majority,
@@ -123,6 +156,7 @@ pub(super) enum Measure {
     Finished,
     Format,
     Truncated,
+    OutOfTurns,
     Reward,
     Part(String),
     Length,
@@ -134,23 +168,34 @@ impl Measure {
         let parts: std::collections::BTreeSet<&String> = tasks.iter().flat_map(|task| task.rewards.keys()).collect();
         let ks = ks.iter().copied().filter(|&k| k > 1);
         let mut all = vec![Self::PassRate];
+        all.extend(tasks.iter().any(|task| task.trained_on).then_some(Self::Unseen));
         all.extend(ks.clone().map(Self::PassAt).chain(ks.map(Self::PassAll)));
-        all.extend([Self::Majority, Self::AnyFormat, Self::Finished, Self::Format, Self::Truncated, Self::Reward]);
+        all.extend([Self::Majority, Self::AnyFormat, Self::Finished, Self::Format, Self::Truncated]);
+        all.extend(tasks.iter().any(|task| task.out_of_turns > 0).then_some(Self::OutOfTurns));
+        all.push(Self::Reward);
         all.extend(parts.into_iter().cloned().map(Self::Part).chain([Self::Length]));
         all
     }
 
     pub fn of(&self, task: &TaskResult) -> Option<f64> {
-        let TaskResult { scored, passes, .. } = *task;
+        let TaskResult { episodes, scored, passes, .. } = *task;
+        let of_all = |rate: f64| if scored == episodes { rate } else { rate * scored as f64 / episodes as f64 };
+        let pass_rate = passes as f64 / episodes as f64;
         match self {
-            Self::PassRate | Self::PassAt(1) | Self::PassAll(1) => task.pass_rate,
-            &Self::PassAt(k) => (scored >= k).then(|| 1.0 - all_among(scored.saturating_sub(passes), scored, k)),
-            &Self::PassAll(k) => (scored >= k).then(|| all_among(passes, scored, k)),
+            Self::PassRate | Self::PassAt(1) | Self::PassAll(1) => Some(pass_rate),
+            Self::Unseen => (!task.trained_on).then_some(pass_rate),
+            &Self::PassAt(k) => (episodes >= k).then(|| 1.0 - all_among(episodes - passes, episodes, k)),
+            &Self::PassAll(k) => (episodes >= k).then(|| all_among(passes, episodes, k)),
             Self::Majority => task.majority,
-            Self::AnyFormat => task.any_format_pass_rate,
-            Self::Finished => task.finished_pass_rate,
-            Self::Format => task.format_rate,
-            Self::Truncated => task.truncated_rate,
+            Self::AnyFormat => task.any_format_pass_rate.map(of_all),
+            Self::Finished if scored == episodes => task.finished_pass_rate,
+            Self::Finished => {
+                let (finished, ungradable) = (task.finished() as f64, (episodes - scored) as f64);
+                task.truncated_rate.map(|_| task.finished_pass_rate.unwrap_or(0.0) * finished / (finished + ungradable))
+            }
+            Self::Format => task.format_rate.map(of_all),
+            Self::Truncated => task.truncated_rate.map(of_all),
+            Self::OutOfTurns => Some(task.out_of_turns as f64 / episodes as f64),
             Self::Reward => task.reward,
             Self::Part(name) => task.rewards.get(name).copied(),
             Self::Length => task.mean_length,
@@ -160,9 +205,11 @@ impl Measure {
     /// For a rate, how many independent draws the task's value rests on at most.
     pub fn draws(&self, task: &TaskResult) -> Option<usize> {
         match self {
-            Self::PassRate | Self::AnyFormat | Self::Format | Self::Truncated => Some(task.scored),
-            Self::Finished => Some((task.scored as f64 * (1.0 - task.truncated_rate.unwrap_or(0.0))).round() as usize),
-            Self::PassAt(k) | Self::PassAll(k) => Some(task.scored / k),
+            Self::PassRate | Self::Unseen | Self::AnyFormat | Self::Format | Self::Truncated | Self::OutOfTurns => {
+                Some(task.episodes)
+            }
+            Self::Finished => Some(task.finished() + task.episodes - task.scored),
+            Self::PassAt(k) | Self::PassAll(k) => Some(task.episodes / k),
             Self::Majority => Some(1),
             Self::Reward | Self::Part(_) | Self::Length => None,
         }
@@ -174,6 +221,7 @@ impl fmt::Display for Measure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::PassRate => f.write_str("pass_rate"),
+            Self::Unseen => f.write_str("unseen_pass_rate"),
             Self::PassAt(k) => write!(f, "pass@{k}"),
             Self::PassAll(k) => write!(f, "pass^{k}"),
             Self::Majority => f.write_str("majority"),
@@ -181,6 +229,7 @@ impl fmt::Display for Measure {
             Self::Finished => f.write_str("finished_pass_rate"),
             Self::Format => f.write_str("format_rate"),
             Self::Truncated => f.write_str("truncated_rate"),
+            Self::OutOfTurns => f.write_str("out_of_turns_rate"),
             Self::Reward => f.write_str("reward"),
             Self::Part(name) => write!(f, "rewards/{name}"),
             Self::Length => f.write_str("mean_length"),

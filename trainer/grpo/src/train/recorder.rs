@@ -5,7 +5,7 @@ use rlvr_ledger::{Digest, Episode, Provenance, Run, RunWriter};
 use super::{Event, Finished, Note, Report};
 use crate::checkpoint::{Checkpoints, Staged};
 use crate::collapse::{Health, Vitals};
-use crate::eval::Measured;
+use crate::eval::{Measured, Trained};
 use crate::job::Job;
 use crate::journal::Journal;
 use crate::lineage::Lineage;
@@ -31,6 +31,8 @@ pub(super) struct Recorder<'a> {
     tokens_sampled: f64,
     evals: Journal,
     evaluations: Vec<Evaluation>,
+    /// With the steps up to this one.
+    trained: (Trained, u64),
     pub watch: Watch,
     pub health: Health,
 }
@@ -94,6 +96,7 @@ impl<'a> Recorder<'a> {
             tokens_sampled,
             evals,
             evaluations,
+            trained: (job.trained.clone(), 0),
             watch,
             health,
         })
@@ -243,6 +246,13 @@ impl<'a> Recorder<'a> {
 
     pub fn commit_eval(&mut self, mut measured: Measured, report: Report<'_>) -> Result<()> {
         measured.check()?;
+        let (config, (trained, known)) = (&self.job.config, &mut self.trained);
+        // The other kinds' tasks are all known from the start.
+        while *known < self.writer.run().last_step() && config.env.iter().any(|env| env.poses_own_tasks()) {
+            *known += 1;
+            trained.add_episodes(config, &self.writer.run().episodes(*known)?);
+        }
+        measured.hold_against(trained);
         measured.results.evaluation.tokens_sampled = Some(self.tokens_sampled as u64);
         measured.provenance.from_checkpoint = self.from;
         measured.commit(&mut self.writer)?;
