@@ -1,5 +1,6 @@
 //! Tries an environment's rewards with answers whose verdicts are known, and looks for repeated tasks.
 
+mod alike;
 mod lazy;
 mod wordings;
 
@@ -89,6 +90,7 @@ pub fn audit(loaded: &Loaded, limit: Option<usize>) -> Report {
     report.findings.extend(many_text_only(&report.golds));
     report.findings.extend(letters_without_options(env, &report.golds));
     report.findings.extend(repeats(&env.train, &env.eval));
+    report.findings.extend(alike::find(env, limit));
     report.findings.sort_by_key(|finding| Reverse(finding.severity));
     report
 }

@@ -219,7 +219,7 @@ fn a_failing_server_makes_episodes_ungradable_and_a_dead_one_ends_the_evaluation
         (7, 0) => (400, json!({"error": {"message": "Unsupported parameter. Use 'max_completion_tokens' instead."}})),
         _ => say(n + 1),
     });
-    eval(&project, &server, "--out some").expect(0, &["100.0%", "3 episodes, 1 ungradable"]);
+    eval(&project, &server, "--out some").expect(0, &["66.7%", "3 episodes, 1 ungradable"]);
     assert!(bodies.lock().unwrap().iter().any(|body| body["max_completion_tokens"] == 16));
     let stored = project.read("some/evals/step-000000.episodes.jsonl") + &project.read("some/config.toml");
     assert!(stored.contains("[key] may not ask that") && !stored.contains(KEY));

@@ -32,7 +32,7 @@ impl Opened {
 }
 
 /// A program is asked to open at most `limit` tasks of each split.
-pub(crate) fn find(env: &Assembled, limit: Option<usize>) -> Vec<Finding> {
+pub(super) fn find(env: &Assembled, limit: Option<usize>) -> Vec<Finding> {
     let [train, eval] = [Split::Train, Split::Eval].map(|split| open(env, split, limit));
     if !env.table.kind.runs_own_code() {
         // In these two the prompt is only a part of the task.
