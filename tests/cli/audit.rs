@@ -312,6 +312,8 @@ fn a_stranger_names_the_same_bytes_and_changes_nothing() {
     let before = rlvr_ledger::Digest::of_dir(&stranger.path("theirs"));
     let all = "--set model.name=tiny --set env.0.tasks=tasks.jsonl --set env.0.eval_tasks=held-out.jsonl";
     stranger.rlvr("train run.toml --set steps=1 --set lora.rank=0").expect(0, &[]);
+    // Other weights, with the same small files.
+    stranger.write("run/checkpoints/latest/generation_config.json", &stranger.read("tiny/generation_config.json"));
     let cases = [
         ("--replay".to_owned(), 2, "add --set env.0.tasks=... --set env.0.eval_tasks=..."),
         ("--retrain".to_owned(), 2, "add --set model.name=..."),
