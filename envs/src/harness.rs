@@ -1,6 +1,6 @@
 //! One episode among toolsets: checks each call against its schema, routes it, and bounds what comes back.
 
-use rlvr_verifiers::{Message, Response, Verdict};
+use rlvr_verifiers::{Instance, Message, Response, Verdict};
 use serde_json::Value;
 
 use crate::action::{Action, Call};
@@ -85,6 +85,10 @@ impl Episode for Harness {
             }
         }
         Ok(transition)
+    }
+
+    fn instance(&mut self) -> Option<Instance> {
+        self.sessions.iter_mut().find_map(|session| session.instance())
     }
 
     fn finish(self: Box<Self>) -> Result<Option<Verdict>, String> {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use rlvr_verifiers::{Attempt, Message, Subject, Verdict, Verifier};
+use rlvr_verifiers::{Attempt, Instance, Message, Subject, Verdict, Verifier};
 use serde_json::{Map, Value, json};
 
 use crate::action::{Action, Call};
@@ -54,6 +54,11 @@ pub(crate) trait Session: Send {
     /// `text` has no reasoning block. Only an environment's own world is asked.
     fn hear(&mut self, _text: &str) -> Result<Option<Reply>, String> {
         Ok(None)
+    }
+
+    /// The Python object behind it, where a Python reward may read that. It is asked just before `finish`.
+    fn instance(&mut self) -> Option<Instance> {
+        None
     }
 
     /// Ends the episode, also one that a limit cut short, and grades the state that it left.

@@ -63,7 +63,7 @@ fn a_schedule_and_its_logs_are_recorded_and_replayed_across_a_resume() {
 #[test]
 fn a_changed_helper_is_a_changed_reward_or_tool() {
     let tool = r#"tools = [{ kind = "function", function = "r.py:add" }]"#;
-    for (keys, name) in [(REWARDS, "env.0.reward.schedule.imports"), (tool, "env.0.tools.0.imports")] {
+    for (keys, name) in [(REWARDS, "env.0.reward.schedule.imports"), (tool, "env.0.tools.0.source.imports")] {
         let project = project(keys);
         project.train("--set steps=1");
         for (file, changed) in [("helper.py", "SCALE = -57"), ("lib/lazy.py", "OFFSET = 1")] {

@@ -101,7 +101,8 @@ impl Domain for External {
         let (timeout, role) = (outside::seconds(timeout), Role::World { threshold: threshold.unwrap_or(THRESHOLD) });
         let world = match (class, command) {
             (Some(class), _) => {
-                Python { target: &class, interpreter: interpreter.as_deref(), fork, timeout, workers, role }.start()
+                let (interpreter, snapshots) = (interpreter.as_deref(), table.has_reward(RewardKind::Python));
+                Python { target: &class, interpreter, fork, timeout, workers, role, snapshots }.start()
             }
             (None, Some(command)) => {
                 let program = Program::new(&command, folder.as_deref().unwrap_or(Path::new(".")));

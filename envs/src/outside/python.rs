@@ -42,11 +42,13 @@ pub(crate) struct Python<'a> {
     pub timeout: Duration,
     pub workers: Option<usize>,
     pub role: Role,
+    /// A Python reward may ask for the instances.
+    pub snapshots: bool,
 }
 
 impl Python<'_> {
     pub fn start(self) -> Result<Subprocess, String> {
-        let Self { target, interpreter, fork, timeout, workers, role } = self;
+        let Self { target, interpreter, fork, timeout, workers, role, snapshots } = self;
         let (file, name) = split(target);
         let unreadable = |error| format!("cannot read {file}: {error}");
         // Read once, so that an edit during a run does not take effect at the next restart.
@@ -58,6 +60,7 @@ impl Python<'_> {
             "source": source.iter().copied().map(char::from).collect::<String>(),
             "schema": include_str!("rlvr_schema.py"),
             "imports": rlvr_verifiers::PYTHON_IMPORTS,
+            "snapshots": snapshots,
             "world": matches!(role, Role::World { .. }),
             "fork": fork.unwrap_or(true),
         });

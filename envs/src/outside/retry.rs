@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use rlvr_verifiers::{Message, Response, Verdict};
+use rlvr_verifiers::{Instance, Message, Response, Verdict};
 use serde_json::Value;
 
 use super::pool::Place;
@@ -311,6 +311,10 @@ impl<P: Outside> Session for Episode<P> {
 
     fn hear(&mut self, text: &str) -> Result<Option<Reply>, String> {
         self.turn(Request::Message(text.to_owned()))
+    }
+
+    fn instance(&mut self) -> Option<Instance> {
+        self.play.session.as_mut().filter(|_| self.end.is_none())?.instance()
     }
 
     fn finish(mut self: Box<Self>, response: &str) -> Result<Option<Verdict>, String> {

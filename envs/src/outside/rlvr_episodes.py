@@ -156,13 +156,13 @@ class Episode:
     def reset(self, request: dict[str, Any]) -> dict[str, Any]:
         self.instance = self.target.kind and self.target.kind()
         opening = self.offer("reset", (), {"prompt": request["prompt"], **request["task"], "seed": request["seed"]})
-        self.at_reset = self.snapshot() if request.get("snapshots") else None
+        self.at_reset = self.snapshot()
         return {"messages" if isinstance(opening, list) else "observation": opening}
 
     def snapshot(self) -> dict[str, Any] | None:
         """What `rlvr_worker.py` makes a reward's `environments` of. The smallest attributes are kept first."""
         load = self.target.load
-        if not self.target.kind:
+        if not (load["snapshots"] and self.target.kind):
             return None
         slots = (it for it, kind in inspect.getmembers(self.target.kind) if inspect.ismemberdescriptor(kind))
         pickled, attributes, room = {}, {}, MAX_SNAPSHOT
@@ -176,7 +176,7 @@ class Episode:
         return {**home, "class": load["name"], "attributes": attributes}
 
     def snapshots(self, request: dict[str, Any]) -> dict[str, Any]:
-        return {"instance": self.at_reset and {"at_reset": self.at_reset, "at_end": self.snapshot()}}
+        return {"at_reset": self.at_reset, "at_end": self.snapshot()}
 
     def call(self, request: dict[str, Any]) -> dict[str, Any]:
         tool = self.target.tools_of(self.instance)[request["name"]]

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rlvr_verifiers::{Message, Verdict};
+use rlvr_verifiers::{Instance, Message, Verdict};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
@@ -61,6 +61,8 @@ struct Hello {
     #[serde(default)]
     tools: Vec<Value>,
     sessions: Option<usize>,
+    /// From our own Python helper: the digest of what the user's file imports.
+    imports: Option<String>,
 }
 
 impl Process {
@@ -121,6 +123,7 @@ fn parse<T: DeserializeOwned>(name: &str, op: &str, mut reply: Object) -> Result
 pub(crate) struct Subprocess {
     settings: Arc<Settings>,
     schemas: Vec<Value>,
+    imports: Option<String>,
     pool: Arc<Pool<Process>>,
     is_shared: bool,
     next_episode: AtomicU64,
@@ -133,6 +136,7 @@ impl Subprocess {
         let schemas = tools(hello.tools.clone()).map_err(|cause| format!("{} {cause}", settings.program.name))?;
         let sessions = hello.sessions.unwrap_or(1).max(1);
         let workers = settings.workers.unwrap_or(if sessions == 1 { WORKERS } else { 1 });
+        let imports = hello.imports.clone().filter(|_| settings.greeting["load"].is_object());
         let settings = Arc::new(settings);
         let shared = settings.clone();
         let pool = Pool::new(first, Size { workers, sessions }, move || {
@@ -141,7 +145,7 @@ impl Subprocess {
             (again == hello).then_some(process).ok_or_else(changed)
         });
         let is_shared = sessions > 1 && !settings.forks();
-        Ok(Self { settings, schemas, pool, is_shared, next_episode: AtomicU64::new(1) })
+        Ok(Self { settings, schemas, imports, pool, is_shared, next_episode: AtomicU64::new(1) })
     }
 
     fn reset(&self, task: &Task, seed: u64, place: Place) -> Result<Episode, String> {
@@ -214,7 +218,9 @@ impl Outside for Subprocess {
     }
 
     fn digests(&self) -> BTreeMap<String, String> {
-        super::digests(self.settings.source_digest.as_deref(), &self.schemas)
+        let mut digests = super::digests(self.settings.source_digest.as_deref(), &self.schemas);
+        digests.extend(self.imports.clone().map(|digest| ("source.imports".to_owned(), digest)));
+        digests
     }
 }
 
@@ -266,6 +272,12 @@ impl Session for Episode {
         let is_answer = step.observation.is_none() && !step.truncated;
         step.done |= is_answer;
         Ok(Some(self.tally.note(step)).filter(|_| !is_answer))
+    }
+
+    fn instance(&mut self) -> Option<Instance> {
+        let is_kept = self.is_open && self.settings.greeting["load"]["snapshots"] == true;
+        // Functions have none, and say so with nulls.
+        Instance::deserialize(is_kept.then(|| self.ask::<Value>("snapshots", json!({})).ok())??).ok()
     }
 
     fn finish(mut self: Box<Self>, response: &str) -> Result<Option<Verdict>, String> {

@@ -1,6 +1,6 @@
 //! The `function` tool: the user's own Python functions, or a class with an instance for each episode.
 
-use crate::config::{Table, Tool};
+use crate::config::{RewardKind, Table, Tool};
 use crate::error::Error;
 use crate::load::Context;
 use crate::outside::python::Python;
@@ -8,11 +8,12 @@ use crate::outside::subprocess::Role;
 use crate::outside::{Retrying, seconds};
 use crate::toolset::Toolset;
 
-pub(super) fn open(tool: &Tool, _: &Table, _: &Context<'_>) -> Result<Box<dyn Toolset>, Error> {
+pub(super) fn open(tool: &Tool, table: &Table, _: &Context<'_>) -> Result<Box<dyn Toolset>, Error> {
     let python = Python {
         target: tool.function.as_deref().unwrap_or_default(),
         interpreter: tool.interpreter.as_deref(),
         fork: tool.fork,
+        snapshots: table.has_reward(RewardKind::Python),
         timeout: seconds(tool.timeout),
         workers: tool.workers,
         role: Role::Tools,
