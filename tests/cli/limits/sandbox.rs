@@ -201,3 +201,16 @@ fn a_full_scratch_disk_is_not_the_fault_of_a_program() {
         on_disk(&project, "70m", "check run.toml").unwrap().expect(1, &[FULL]);
     }
 }
+
+#[test]
+fn an_episode_that_fills_the_disk_by_itself_has_failed() {
+    let row = json!({"instruction": "Go.", "tests": "[ -s own ]", "solution": "fallocate -l 40M own"});
+    let Some(checked) = on_disk(&with_rows("terminal", [row]), "70m", "check run.toml") else { return };
+    checked.expect(1, &["the episode filled the disk"]);
+
+    let rows = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 900)";
+    let sort = format!("{rows} SELECT name FROM products, n ORDER BY hex(zeroblob(9000)) || i");
+    let row = json!({"db_id": "builtin/shop", "question": "?", "query": "SELECT name FROM products", "response": sort});
+    let graded = on_disk(&with_rows("sql", [row]), "8m", "grade --env sql rows.jsonl").unwrap();
+    check_verdicts(graded, [("scored", "disk is full")].into_iter());
+}

@@ -103,6 +103,8 @@ fn answers_alike_at_any_time() {
         ("SELECT name FROM people WHERE name = \"Ada\";", json!([["Ada"]])),
         ("SELECT name FROM pragma_table_info('towns')", json!([["id"], ["town"]])),
         ("SELECT value FROM json_each('[1.5, \"é\"]')", json!([[1.5], ["é"]])),
+        ("SELECT trim(' a '), rtrim('abc', 'c' || 'b'), unhex('41-42', '-')", json!([["a", "a", "x'4142'"]])),
+        ("SELECT length(trim(hex(zeroblob(99999)), printf('%.*c0', 99999, '1')))", json!([[199_998]])),
         ("SELECT x'00ff', 1e999", json!([["x'00ff'", "inf"]])),
     ] {
         assert_eq!(run(sql), Ok(expected), "{sql}");

@@ -8,6 +8,8 @@ use regex::{Match, Regex};
 const NOW: &str = "2025-01-01 00:00:00";
 
 const CLOCKS: [&str; 7] = ["date", "time", "datetime", "julianday", "unixepoch", "strftime", "timediff"];
+/// These take the product of their arguments' lengths in one step, during which no limit is looked at.
+const TRIMS: [&str; 4] = ["trim", "ltrim", "rtrim", "unhex"];
 
 /// SQLite's tokens without its comments. A doubled quote gives two tokens, which changes nothing here.
 pub(super) fn tokens(sql: &str) -> impl Iterator<Item = Match<'_>> {
@@ -65,7 +67,7 @@ pub(super) enum Guard {
     Nothing,
 }
 
-/// A date function whose closing bracket is still to come.
+/// A guarded function whose closing bracket is still to come.
 struct Call {
     name: &'static str,
     arguments: usize,
@@ -75,13 +77,15 @@ struct Call {
 
 impl Call {
     fn first_moment(&self) -> usize {
-        usize::from(self.name == "strftime")
+        usize::from(self.name == "strftime" || TRIMS.contains(&self.name))
     }
 
     /// The text before and after the next argument. Moments and modifiers are read in any case, and as text.
     fn guard(&self) -> (&'static str, String) {
         if self.arguments < self.first_moment() {
             ("", String::new())
+        } else if TRIMS.contains(&self.name) {
+            ("substr(", ",1,256)".to_owned())
         } else if self.arguments == self.first_moment() || self.name == "timediff" {
             ("replace(replace(upper(", format!("),'NOW','{NOW}'),'SUBSEC','')"))
         } else {
@@ -91,7 +95,7 @@ impl Call {
 }
 
 /// The same SQL, for a machine in UTC whose clock stands at [`NOW`]. SQLite has no setting for either, and an
-/// observation that held the real time could not be replayed.
+/// observation that held the real time could not be replayed. The characters to trim are also cut to 256.
 pub(super) fn stop_clock(sql: &str, guard: Guard) -> String {
     let (mut out, mut copied) = (String::new(), 0);
     let mut open: Vec<Option<Call>> = Vec::new();
@@ -103,7 +107,7 @@ pub(super) fn stop_clock(sql: &str, guard: Guard) -> String {
         if let Some(Some(call)) = open.last_mut() {
             if matches!(text, "," | ")") {
                 out += &std::mem::take(&mut call.suffix);
-                if text == ")" && call.arguments == call.first_moment() {
+                if text == ")" && call.arguments == call.first_moment() && CLOCKS.contains(&call.name) {
                     out += &format!("{}'{NOW}'", if call.arguments > 0 { "," } else { "" });
                 }
             } else if matches!(last, "," | "(") {
@@ -119,7 +123,7 @@ pub(super) fn stop_clock(sql: &str, guard: Guard) -> String {
             "(" => {
                 let name = last.trim_matches(['"', '`', '[', ']', '\u{feff}']);
                 let is_table = ["into", "with", "recursive"].iter().any(|word| word.eq_ignore_ascii_case(before_last));
-                let name = CLOCKS.into_iter().find(|clock| clock.eq_ignore_ascii_case(name) && !is_table);
+                let name = CLOCKS.into_iter().chain(TRIMS).find(|it| it.eq_ignore_ascii_case(name) && !is_table);
                 open.push(name.map(|name| Call { name, arguments: 0, suffix: String::new() }));
             }
             ")" => drop(open.pop()),
