@@ -34,13 +34,14 @@ mod tools;
 mod toolset;
 
 pub use action::{Action, Call};
-pub use audit::{QUICK_SAMPLE, audit};
+pub use audit::{Earned, Lazy, QUICK_SAMPLE, Worded, audit};
 pub use catalogue::{Catalogue, Entry, catalogue};
 pub use config::EnvConfig;
 pub use content::Content;
 pub use conversations::Conversation;
 pub use environment::{Environment, Episode, Part, Score, Split, Task, Transition};
 pub use error::Error;
+pub use files::escapes::lost_backslash;
 pub use files::{read_rows, same_name};
 pub use grade::grade;
 pub use judges::{Calibration, JudgeConfig, JudgeKind, Measures, Models, Subset, Trial, Trust, calibrate, wilson};

@@ -7,6 +7,7 @@ mod collapse;
 mod curriculum;
 mod data;
 mod doctor;
+mod escapes;
 mod eval;
 mod faults;
 mod gpu;

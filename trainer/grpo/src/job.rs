@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rlvr_envs::{Context, EnvConfig, Environment, Loaded, Split, Tasks};
-use rlvr_ledger::{Digest, Hasher};
+use rlvr_ledger::{Digest, Hasher, Run};
 use rlvr_model::{BackendKind, Chat, Folder, Model, Saved, Settings};
 
 use crate::checkpoint::STATE;
@@ -70,7 +70,14 @@ pub(crate) fn context_for<'a>(purpose: Purpose, config: &Config, hub: &'a dyn Hu
     let mut sandbox = config.sandbox.clone();
     sandbox.workers.get_or_insert(config.cores().min(1024));
     let (bytes, limit) = crate::memory::for_tasks(config);
-    Context::new(sandbox, private, hub).within(bytes, limit).with_models(models, purpose.trust(), config.seed)
+    let context = Context::new(sandbox, private, hub).within(bytes, limit);
+    let is_unguarded = purpose != Purpose::Measuring && began_unguarded(config.out()) == Some(true);
+    if is_unguarded { context.unguarded() } else { context }.with_models(models, purpose.trust(), config.seed)
+}
+
+/// Whether the run in `folder` began under the first rules, which kept rows whose text had lost a backslash.
+fn began_unguarded(folder: &Path) -> Option<bool> {
+    Some(Run::open(folder).ok()??.manifest(1).ok()?.provenance.rules == 0)
 }
 
 pub(crate) fn load_envs(config: &Config, hub: &dyn Hub) -> Result<Vec<Loaded>> {

@@ -11,9 +11,9 @@ use serde_path_to_error::Segment;
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
-use super::Config;
 use super::hints::nearest;
 use super::syntax::{self, line_at};
+use super::{Config, escapes};
 use crate::{Error, Result, secrets};
 
 const MAX_BYTES: u64 = 4 << 20;
@@ -51,7 +51,7 @@ impl Config {
             let line = line_at(&bytes, error.valid_up_to());
             Error::Input(format!("{shown}, line {line}: this is not UTF-8; save the config in that encoding"))
         })?;
-        Self::parse(file, text, sets)
+        Self::parse_new(file, text, sets)
     }
 
     /// Refuses a stored config that has not been given its secrets again.
@@ -69,7 +69,7 @@ impl Config {
     /// A config with one environment of the given kind, and no file behind it.
     pub fn of_kind(kind: &str, sets: &[String]) -> Result<Self> {
         let kind = Value::from(EnvConfig::of_kind(&kind.to_lowercase())?.id());
-        Self::parse(Path::new("--env"), &format!("[[env]]\nkind = {kind}"), sets)
+        Self::parse_new(Path::new("--env"), &format!("[[env]]\nkind = {kind}"), sets)
     }
 
     /// Starts the run from a checkpoint, as the `from` key does.
@@ -84,7 +84,20 @@ impl Config {
         Ok(())
     }
 
+    /// A run's stored config, whose text is taken as it is.
     pub(crate) fn parse(file: &Path, text: &str, sets: &[String]) -> Result<Self> {
+        Self::parse_with(file, text, sets, |_, _| true)
+    }
+
+    fn parse_new(file: &Path, text: &str, sets: &[String]) -> Result<Self> {
+        Self::parse_with(file, text, sets, |config, damaged| {
+            let beside = file.parent().filter(|_| file.ends_with("config.toml"));
+            beside.into_iter().chain([config.out()]).any(|folder| escapes::is_stored(folder, damaged))
+        })
+    }
+
+    /// `allows` says whether a text that has lost a backslash may stay.
+    fn parse_with(file: &Path, text: &str, sets: &[String], allows: impl Fn(&Self, &str) -> bool) -> Result<Self> {
         let mut sources = Sources { file, text, sets: Vec::new() };
         let table = syntax::document(text).map_err(|cause| Error::Input(format!("{}: {cause}", file.display())))?;
         let mut root = Value::Table(table);
@@ -104,12 +117,15 @@ impl Config {
             *slot(&mut root, key).map_err(refuse)? = parsed;
             sources.sets.push((key, value));
         }
-        let mut config = sources.deserialize(root)?;
+        let mut config = sources.deserialize(root.clone())?;
         config.lora.targets.sort_unstable();
         config.lora.targets.dedup();
         config.check().map_err(|(key, message)| sources.error(&key, format!("`{key}` {message}")))?;
         sources.anchor_paths(&mut config)?;
-        Ok(config)
+        match escapes::damaged("", &root).into_iter().find(|(_, text, _)| !allows(&config, text)) {
+            Some((key, _, cause)) => Err(sources.error(&key, format!("`{key}` {cause}, or use single quotes"))),
+            None => Ok(config),
+        }
     }
 }
 

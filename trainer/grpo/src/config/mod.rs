@@ -3,6 +3,7 @@
 mod algorithm;
 mod changes;
 mod check;
+mod escapes;
 mod eval;
 mod hints;
 mod load;
