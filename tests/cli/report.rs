@@ -222,7 +222,7 @@ fn a_run_that_goes_wrong_is_told_what_to_try() {
     check(|_| [0.5, 0.5, 1.0, 0.0, 1.0], &[], &["`sampling.resample`"]);
     check(|step| [0.0, 0.0, f64::from(step <= 15.0), 0.0, 1.0], &[], &["It had passed by step 18"]);
     check(|_| [0.2, 0.2, 0.3, 0.6, 1.0], &[], &["Try raising `sampling.max_tokens` (now 64)"]);
-    check(|_| [0.2, 0.2, 0.3, 1.0, 1.0], &[], &["`max_turns`, `sampling.max_turn_tokens` or `sampling.max_obs"]);
+    check(|_| [0.2, 0.2, 0.3, 1.0, 1.0], &[], &["`sampling.max_turn_tokens` or `sampling.max_obs"]);
     check(|step| [0.2, 0.2, 0.3, if step % 8.0 < 4.0 { 0.7 } else { 0.4 }, 1.0], &[], &["mostly truncated"]);
     check(|step| [0.3, 0.3, 0.7, 0.0, 0.8_f64.powf(step)], &[], &["entropy has collapsed from 0.80"]);
     let rising: Course = |step| [step / 60.0, 0.5, 0.3, 0.0, 1.0];

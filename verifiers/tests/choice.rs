@@ -55,6 +55,7 @@ fn a_letter_is_read_however_it_is_written() {
         "<answer>B</answer>",
         "<think>A? No. C?</think>B",
         "The answer is (B).",
+        "Result: B",
         "The answer is B because C is too large.",
         "The answer is B, not A or C.",
         "The answer is B. A is too small, and C or D would be odd.",

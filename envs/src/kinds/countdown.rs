@@ -27,7 +27,7 @@ impl Domain for Countdown {
     }
 
     fn version(&self) -> &'static str {
-        "countdown/1"
+        "countdown/2"
     }
 
     fn fields(&self) -> &'static [Field] {

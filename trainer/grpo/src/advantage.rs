@@ -94,6 +94,8 @@ mod tests {
         let rewards = [1.0, 0.0, 9.0, 9.0].map(Some);
         let masked = advantages(json!({"mask_truncated": true}), 2, &rewards, |all| all[1].truncated = true);
         check(&masked, &[0.707007, 0.0, 0.0, 0.0]);
+        let lose = |all: &mut [Episode]| (all[1].truncated, all[1].out_of_turns) = (true, true);
+        check(&advantages(json!({"mask_truncated": true}), 2, &rewards, lose), &[0.707007, -0.707007, 0.0, 0.0]);
         let replace = |all: &mut [Episode]| all[2..].iter_mut().for_each(|episode| episode.replaced = true);
         check(&advantages(json!({"scale_rewards": "batch"}), 2, &rewards, replace), &[0.707007, -0.707007, 0.0, 0.0]);
     }

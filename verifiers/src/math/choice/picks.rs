@@ -91,6 +91,7 @@ fn announcements(text: &str) -> impl Iterator<Item = Range<usize>> {
         r"(?i)\b(?:answers?|(?:correct|right|best|closest|final|my) (?:option|choice|letter)s?)(?: (?:choice|option))?",
         r"(?: (?:to|for) (?:the|this|your) (?:question|problem)| here)?",
         r#"(?:[*" ]*(?:[:=]|[-–—] )|\** (?:is|are|(?:would|will|must|should) be)\b)[*: ]*|(?m:^[#* ]*(?:final )?answer\**$)"#,
+        r"|(?m:^[#* ]*(?:final )?result\**:[* ]*)",
         r"|(?:respuesta|resposta|risposta|réponse|antwort|ответ)(?: \w+)?(?: ?:| (?:est?|ist)\b| [éè] )",
         r"|(?:答案|正确选项)\**[是为：:选】]+|[故应题此]选择?[：:]?|正解は|答えは|정답[은:]",
     );
