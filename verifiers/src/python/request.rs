@@ -70,8 +70,10 @@ pub(super) fn controls(subject: Subject<'_>, like: &Attempt) -> Vec<Attempt> {
         format!("```python\nprint({})\n```", json!(gold)),
         json!({ "answer": gold }).to_string(),
     ];
+    // No tokenizer is at hand. The ids are 0 only where the attempt's are, which says that no model sampled them.
+    let id = like.completion_ids.as_ref().map(|ids| u32::from(ids.iter().any(|&id| id != 0)));
     let control = |text: String| Attempt {
-        completion_ids: like.completion_ids.as_ref().map(|_| vec![1; text.split_whitespace().count() + 1]),
+        completion_ids: id.map(|id| vec![id; text.split_whitespace().count() + 1]),
         opening: like.opening.clone(),
         trainer: like.trainer,
         abandoned: like.abandoned.clone(),
