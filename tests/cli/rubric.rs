@@ -16,7 +16,7 @@ criteria = [
   { name = "vowel", kind = "regex", regex = '^\W*[aeiou]', weight = 2 },
   { kind = "finished" },
   { kind = "verifier", verifier = { kind = "python", function = "reward.py:even" } },
-  { name = "watch", kind = "contains", text = "e", weight = 0, reads_reasoning = true },
+  { name = "watch", kind = "contains", text = "e", whole_words = false, weight = 0, reads_reasoning = true },
 ]
 "#;
 

@@ -46,7 +46,9 @@ pub(super) fn example(instructions: &[Instruction], content: &Content, opening: 
         return None;
     }
     let is_allowed = |filler: &&str| {
-        let mut forbidding = instructions.iter().filter(|instruction| matches!(instruction.rule, Rule::Forbidden(_)));
+        let mut forbidding = instructions.iter().filter(|instruction| {
+            matches!(instruction.rule, Rule::Forbidden(_) | Rule::LetterCount(_, Bound::LessThan(_)))
+        });
         forbidding.all(|instruction| instruction.check(filler).0)
     };
     // The later fillers are the shorter.
@@ -139,9 +141,8 @@ impl Writer<'_> {
         for rule in rules {
             match rule {
                 Rule::Keywords(words) => add(1, &format!(" Think of {}.", words.join(" and "))),
-                Rule::KeywordCount(part, Bound::AtLeast(count)) | Rule::LetterCount(part, Bound::AtLeast(count)) => {
-                    add(*count, &format!(" {part}"));
-                }
+                Rule::KeywordCount(part, Bound::AtLeast(count)) => add(*count, &format!(" {part}")),
+                Rule::LetterCount(letter, Bound::AtLeast(count)) => add(1, &format!(" {}", letter.repeat(*count))),
                 Rule::CapitalWords(Bound::AtLeast(count)) => add(*count, " YES"),
                 Rule::Placeholders(count) => add(*count, " [name]"),
                 Rule::Highlights(count) => add(*count, " *note this*"),

@@ -20,7 +20,8 @@ impl Stance {
     fn of(mut sentence: Sentence, choices: &[Vec<String>]) -> Self {
         mark(&mut sentence.words, choices);
         let is_unreal = sentence.is_question || CONDITIONS.any(&sentence.words);
-        let mut stance = Self { is_open: DOUBTS.any(&sentence.words), ..Self::default() };
+        let may_be = sentence.words.windows(2).any(|pair| Words("may could").has(&pair[0]) && pair[1] == "be");
+        let mut stance = Self { is_open: may_be || DOUBTS.any(&sentence.words), ..Self::default() };
         for clause in sentence.clauses() {
             stance.is_open |= clause[0] == "or";
             for (at, word) in clause.iter().enumerate() {
@@ -133,6 +134,7 @@ mod tests {
             "Hold is wrong.",
             "Hold?",
             "Maybe hold",
+            "It could be hold",
             "Hold. Or not.",
             "Hold or something else",
             "Hold. No, do not hold.",
