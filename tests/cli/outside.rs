@@ -81,7 +81,7 @@ fn replies_that_break_an_environment_are_failures_that_replay() {
         3,
     );
     let source = "import os\nclass Odd:\n def reset(self): return 'Go.'\n def on_message(self, text):\n  \
-        if os.path.exists('down') or len(text) % 2 == 0: raise ValueError(object())\n  \
+        if os.path.exists('down/config.toml') or len(text) % 2 == 0: raise ValueError(object())\n  \
         return {'observation': 'Lost.', 'reward': -1, 'done': True}\n";
     project.write("odd.py", source);
     project.train("");
@@ -93,12 +93,12 @@ fn replies_that_break_an_environment_are_failures_that_replay() {
     project.rlvr("verify run --replay --retrain --trust-code").expect(0, &[]);
 
     // A program that is down is not taken for a forgery, whether it was so in the run or is in the replay.
-    project.write("down", "");
+    // This one goes down as its run begins, after the check.
+    project.train("--set steps=1 --set out=down");
+    assert!(project.episodes("down", 1).iter().all(|episode| episode["reward"].is_null()));
     project.rlvr("verify run --replay --trust-code").expect(1, &["in only one of the run and the replay"]);
-    project.train("--set steps=1 --set out=lost");
-    assert!(project.episodes("lost", 1).iter().all(|episode| episode["reward"].is_null()));
-    project.rlvr("verify lost --replay --trust-code").expect(0, &[]);
-    fs::remove_file(project.path("down")).unwrap();
+    project.rlvr("verify down --replay --trust-code").expect(0, &[]);
+    fs::rename(project.path("down"), project.path("lost")).unwrap();
     project.rlvr("verify lost --replay --trust-code").expect(1, &["in only one of the run and the replay"]);
 }
 
