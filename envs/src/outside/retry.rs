@@ -22,6 +22,8 @@ use crate::toolset::{Reply, Session, Toolset};
 
 /// A reply that a sound program can take, if only as a wrong one.
 const PLAIN: &str = "1";
+/// The most times that an episode is played again for one failure.
+const RETRIES: usize = 3;
 /// How many of a program's forfeits are logged.
 const FORFEITS_SHOWN: usize = 5;
 
@@ -113,8 +115,8 @@ impl Play {
 
 /// What came of playing a list of requests.
 struct Tried {
-    /// Where all were answered.
-    play: Option<Play>,
+    /// The cause, unless all were answered.
+    play: Result<Play, String>,
     opening: Option<Vec<Message>>,
     /// Up to the first that failed.
     answers: Vec<Answer>,
@@ -133,13 +135,26 @@ impl<P: Outside> Examiner<P> {
         let at = |place| {
             let mut play = Play::of(self.program.open(task, seed, place)?);
             let (opening, mut answers) = (play.opening(), Vec::new());
-            answers.extend(requests.iter().map_while(|request| play.ask(request).ok()));
-            let (is_whole, is_alone) = (answers.len() == requests.len(), play.is_alone.load(Relaxed));
-            Ok::<_, String>((Tried { play: is_whole.then_some(play), opening, answers }, is_whole || is_alone))
+            let asked = requests.iter().try_for_each(|request| play.ask(request).map(|answer| answers.push(answer)));
+            let is_telling = asked.is_ok() || play.is_alone.load(Relaxed);
+            Ok::<_, String>((Tried { play: asked.map(|()| play), opening, answers }, is_telling))
         };
         match at(Place::Spare) {
             Ok((tried, true)) => Ok(tried),
             _ => Ok(at(Place::Fresh)?.0),
+        }
+    }
+
+    /// Plays on past failures for ever new causes, which are more likely a spell of bad luck than the input's doing.
+    fn play_again(&self, task: &Task, seed: u64, requests: &[&Request], cause: &str) -> Result<Tried, String> {
+        let mut causes = vec![cause.to_owned()];
+        loop {
+            match self.play(task, seed, requests)? {
+                Tried { play: Err(cause), .. } if causes.len() < RETRIES && !causes.contains(&cause) => {
+                    causes.push(cause)
+                }
+                tried => return Ok(tried),
+            }
         }
     }
 
@@ -179,7 +194,7 @@ impl<P: Outside> Examiner<P> {
                 }];
             }
         }
-        Ok(self.play(task, seed, &Vec::from_iter(&good))?.play.is_some())
+        Ok(self.play(task, seed, &Vec::from_iter(&good))?.play.is_ok())
     }
 }
 
@@ -212,7 +227,7 @@ impl<P: Outside> Toolset for Retrying<P> {
 
     fn bears(&self, task: &Task, actions: &[Action]) -> bool {
         let _turn = self.0.program.manner().is_shared.then(|| lock(&self.0.turn));
-        self.0.play(task, 0, &Vec::from_iter(&self.0.requests(actions))).is_ok_and(|tried| tried.play.is_some())
+        self.0.play(task, 0, &Vec::from_iter(&self.0.requests(actions))).is_ok_and(|tried| tried.play.is_ok())
     }
 
     fn digests(&self) -> BTreeMap<String, String> {
@@ -261,10 +276,10 @@ impl<P: Outside> Episode<P> {
         };
 
         let (earlier, known): (Vec<_>, Vec<_>) = self.history.iter().map(|(request, answer)| (request, answer)).unzip();
-        let again = examiner.play(&self.task, self.seed, &[&earlier[..], &[failed]].concat());
+        let again = examiner.play_again(&self.task, self.seed, &[&earlier[..], &[failed]].concat(), &cause);
         let Tried { play, opening, mut answers } = again.map_err(|_| give_up(cause.clone()))?;
         let is_up = earlier.iter().take(answers.len()).any(|request| request.is_like(failed));
-        if let Some(play) = play {
+        if let Ok(play) = play {
             let answer = answers.pop();
             if opening == self.opening && answers.iter().eq(known) {
                 tracing::warn!("{cause}; the episode was played again, and goes on");
