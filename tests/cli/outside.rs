@@ -94,7 +94,7 @@ fn replies_that_break_an_environment_are_failures_that_replay() {
 
     // A program that is down is not taken for a forgery, whether it was so in the run or is in the replay.
     // This one goes down as its run begins, after the check.
-    project.train("--set steps=1 --set out=down");
+    project.rlvr("train run.toml --set steps=1 --set out=down").expect(1, &["4 of 4 episodes could not be graded"]);
     assert!(project.episodes("down", 1).iter().all(|episode| episode["reward"].is_null()));
     project.rlvr("verify run --replay --trust-code").expect(1, &["in only one of the run and the replay"]);
     project.rlvr("verify down --replay --trust-code").expect(0, &[]);
