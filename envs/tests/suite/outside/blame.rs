@@ -4,7 +4,7 @@ use std::{fs, thread};
 
 use rlvr_envs::Verdict;
 
-use super::{Game, folder, running, table};
+use super::{Game, eventually, folder, running, table};
 use crate::outcome;
 
 fn class(name: &str) -> Game {
@@ -49,7 +49,8 @@ fn the_episodes_of_a_crashed_process_share_one_new_one() {
     let mut neighbours: Vec<_> = (0..20).map(|_| game.reset()).collect();
     game.forfeit(&["die"]);
     neighbours.iter_mut().for_each(|episode| assert_eq!(game.say(episode, "a").unwrap(), "1 a"));
-    assert_eq!(running(game.folder.path()).iter().filter(|&&runs| runs).count(), 2, "one process, and its child");
+    let count = || running(game.folder.path()).iter().filter(|&&runs| runs).count();
+    eventually("one process is left, and its child", || count() == 2);
 }
 
 #[test]
