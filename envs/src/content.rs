@@ -7,7 +7,7 @@ use rlvr_verifiers::Message;
 
 use crate::config::{EnvConfig, Table};
 use crate::environment::Task;
-use crate::files::same_name;
+use crate::files::{Columns, same_name};
 use crate::kinds::Kind;
 
 impl EnvConfig {
@@ -18,7 +18,7 @@ impl EnvConfig {
 }
 
 /// A hash, which is never stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Content(u64);
 
 impl Content {
@@ -34,17 +34,21 @@ impl Content {
         Self::asked(messages, envs.into_iter().map(|env| &env.0))
     }
 
-    /// A world's prompt may be the same for every task, so there it is the row that counts.
     pub fn of_task(task: &Task, env: &EnvConfig) -> Self {
-        match env.0.kind {
-            Kind::Support | Kind::Terminal | Kind::External | Kind::Openenv => Self::of_row(task, &["id"]),
-            _ => Self::asked(&task.prompt, [&env.0].into_iter()),
+        Self::of_parts(&task.prompt, &task.columns, &env.0)
+    }
+
+    /// A world's prompt may be the same for every task, so there it is the row that counts.
+    pub(crate) fn of_parts(prompt: &[Message], columns: &Columns, table: &Table) -> Self {
+        match table.kind {
+            Kind::Support | Kind::Terminal | Kind::External | Kind::Openenv => Self::of_row(columns, &["id"]),
+            _ => Self::asked(prompt, [table].into_iter()),
         }
     }
 
     /// The row without the columns of these names.
-    pub fn of_row(task: &Task, without: &[&str]) -> Self {
-        let kept = task.columns.iter().filter(|(name, _)| !without.iter().any(|other| same_name(name, other)));
+    pub fn of_row(columns: &Columns, without: &[&str]) -> Self {
+        let kept = columns.iter().filter(|(name, _)| !without.iter().any(|other| same_name(name, other)));
         Self::of(kept.collect::<BTreeMap<_, _>>())
     }
 

@@ -47,10 +47,11 @@ impl Loaded {
         });
         let mut unused_columns = env.train.unused.clone();
         unused_columns.extend(env.eval.unused.iter().filter(|name| !env.train.unused.contains(name)).cloned());
+        let opened = || env.reset(task, 0).ok()?.opening();
         Some(Preview {
             task_id: task.id.clone(),
             layout: env.train.layout.or(env.eval.layout),
-            prompt: task.prompt.clone(),
+            prompt: env.table.kind.runs_own_code().then(opened).flatten().unwrap_or_else(|| task.prompt.clone()),
             rendered: None,
             tokens: None,
             gold: gold.or_else(|| oracle().filter(|_| !env.has_world)),

@@ -34,7 +34,7 @@ impl TaskRubric {
                 _ if config.reads_row() => None,
                 Some(inner) if skipped && inner.kind.runs_own_code() => Some(Means::Recorded(recorded_as)),
                 Some(inner) => Some(Means::Computed {
-                    verifier: starter.start(inner, &recorded_as)?.into(),
+                    verifier: starter.start(inner, &recorded_as)?,
                     range: inner.range(),
                     reads_reasoning: config.reads_reasoning(),
                 }),

@@ -6,6 +6,7 @@ mod set;
 use rayon::prelude::*;
 
 pub(crate) use self::set::{TASK_BYTES, Taskset, asked};
+use crate::content::Content;
 use crate::environment::Task;
 
 /// How many tasks [`Tasks::longest`] names.
@@ -17,6 +18,11 @@ pub trait Tasks: Send + Sync {
 
     /// Panics unless `index` is below [`len`](Self::len).
     fn at(&self, index: usize) -> Task;
+
+    /// What each task asks.
+    fn contents(&self) -> Vec<Content> {
+        (0..self.len()).map(|index| Content::of_opening(&self.at(index).prompt, [])).collect()
+    }
 
     fn is_empty(&self) -> bool {
         self.len() == 0

@@ -124,7 +124,7 @@ fn the_full_examination_places_each_fault_and_goes_on_to_the_end() {
         ["1 plain primitives, odd sizes", "ok", "10 of 10"],
         ["1 fast against plain primitives", "", "THE FAST PRIMITIVES FAIL AND THE PLAIN ONES PASS"],
         ["2 compute-sanitizer memcheck", "ok", "20 cases"],
-        ["2 compute-sanitizer racecheck", "FAILED", "Write access at norm in .../compute-sanitizer (***)"],
+        ["2 compute-sanitizer racecheck", "FAILED", "Write access at norm in .../compute-sanitizer ([withheld])"],
         ["3 the reward rises", "FAILED", "this job needs about"],
         ["3 a kill and a resume", "skipped", "no checkpoint to compare with"],
         ["3 a code task", "skipped", "the sandbox is not usable"],

@@ -158,9 +158,11 @@ fn results_from_elsewhere_are_read_or_refused_by_row() {
     for (name, text) in same {
         project.write(name, text);
         let read = project.rlvr(&format!("eval --results {name} --json")).expect(0, &[]).json().remove(0);
+        // Only there has the second task two episodes, of which one is ungradable.
+        let of_two = if name == "a.csv" { 0.5 } else { 1.0 };
         assert_eq!(
             (&read["pass_at_k"], &read["truncated_rate"]),
-            (&json!({"1": 0.25, "2": 0.5}), &Value::Null),
+            (&json!({"1": 0.25, "2": of_two}), &Value::Null),
             "{name}"
         );
     }

@@ -51,7 +51,7 @@ fn every_criterion_is_recorded_measured_and_replayed() {
     }
     let query = "SELECT count(*) AS n FROM verdicts WHERE name = 'rubric/watch' AND passed";
     let found = crate::Ran::from(project.command("query run --json").arg(query).output().unwrap()).expect(0, &[]);
-    assert!(flagged > 0 && found.json() == [json!({"n": flagged})], "{}", found.stdout);
+    assert!(flagged > 0 && found.json() == [json!({"n": flagged})], "{flagged}: {}", found.stdout);
 
     project.rlvr("verify run --replay").expect(2, &["--skip-reward rubric"]);
     project.rlvr("verify run --replay --retrain --trust-code").expect(0, &[]);

@@ -3,6 +3,7 @@
 //! `prose`, `claims` and `hedges` find the answer; `formula` takes it through `lexer`, `sentence`, `parser` and `answer`;
 //! `question` settles how the gold is meant; `algebra`, `equivalence`, `parts` and `parameters` compare the two.
 
+mod afterword;
 mod algebra;
 mod answer;
 mod choice;

@@ -59,7 +59,7 @@ fn open(env: &Assembled, split: Split, limit: Option<usize>) -> Vec<Opened> {
 
 fn all_alike(env: &Assembled, opened: &[&Opened]) -> Option<Finding> {
     let first = opened.first()?;
-    let rows: HashSet<_> = opened.iter().map(|it| Content::of_row(&it.task, &["id"])).collect();
+    let rows: HashSet<_> = opened.iter().map(|it| Content::of_row(&it.task.columns, &["id"])).collect();
     if rows.len() < FEWEST || opened.iter().any(|other| other.content != first.content) {
         return None;
     }

@@ -8,7 +8,9 @@ pub(super) fn draw(random: &mut Random, level: u32) -> Draw {
         let mut numbers: Vec<i64> = (0..=level).map(|_| random.int(1..=largest)).collect();
         let target = combine(random, numbers.clone());
         // A target among the numbers invites answering with that number alone.
-        if (2..=10 * largest).contains(&target) && !numbers.contains(&target) {
+        let is_fit = (2..=10 * largest).contains(&target) && !numbers.contains(&target);
+        // Adding them all up must not be a better guess than any other.
+        if is_fit && (target != numbers.iter().sum::<i64>() || level == 1 && random.below(2) == 0) {
             let question = crate::kinds::countdown::question(&numbers, target);
             let columns =
                 [("question", question.into()), ("numbers", numbers.clone().into()), ("target", target.into())];

@@ -140,6 +140,8 @@ fn on_list(random: &mut Random, mapped: bool) -> Option<Draw> {
         let mut xs: Vec<i64> = (0..random.int(3..=5)).map(|_| random.int(-9..=45)).collect();
         xs.extend([k + index as i64 % 3 - 1, j * random.int(1..=5)]);
         random.shuffle(&mut xs);
+        // One list has each number twice, which a set would lose.
+        xs.extend_from_within(..if index == 2 { xs.len() } else { 0 });
         xs.retain(|_| index + 1 < TESTS);
         (format!("{xs:?}"), gather(xs.into_iter().filter(|&x| keep(x)).map(&map).collect()))
     };

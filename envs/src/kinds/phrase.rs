@@ -116,9 +116,55 @@ pub(super) fn stated(reply: &str) -> Option<&str> {
     Some(reply)
 }
 
+/// The part of an unmarked reply that answers: without its courtesies and citations, and without the evidence around
+/// a paragraph that is the bare answer. The gold has no say in this, so a reply still offers one answer only.
+pub(super) fn essence(reply: &str) -> String {
+    static ASIDES: LazyLock<Regex> = LazyLock::new(|| {
+        let citation =
+            r"(?i:\((?:source|from|see|according to|based on)\b[^()]*\)|^\s*(?:according to|based on) [^,.\n]*,)";
+        let courtesy = r"\b(?:Sure|Let me know|Feel free|(?:I h|H)ope th(?:is|at)|Is there anything)\b[a-z ,'’]*[.!?]";
+        Regex::new(&format!("{citation}|{courtesy}")).expect("the pattern is valid")
+    });
+    /// The most words of a bare answer.
+    const BARE: usize = 3;
+
+    let doubts =
+        |word: &String| [DOUBTS, NEGATIONS, Words("or actually instead wrong")].iter().any(|list| list.has(word));
+    if words(reply).iter().any(doubts) {
+        return reply.to_owned();
+    }
+    let text = ASIDES.replace_all(reply, "");
+    let paragraphs: Vec<&str> = text.split("\n\n").map(str::trim).filter(|it| !it.is_empty()).collect();
+    let is_bare = |paragraph: &&str| (1..=BARE).contains(&words(paragraph).len()) && !paragraph.ends_with(':');
+    let bare: Vec<&str> = paragraphs.iter().copied().filter(is_bare).collect();
+    let is_at_an_end = [paragraphs.first(), paragraphs.last()].into_iter().flatten().any(is_bare);
+    match bare.first() {
+        Some(&first) if is_at_an_end && bare.iter().all(|other| same(other, first)) => first.to_owned(),
+        _ => text.into_owned(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use super::{gives, same, stated};
+    use super::{essence, gives, same, stated};
+
+    #[test]
+    fn evidence_and_courtesies_may_stand_around_one_answer() {
+        for (reply, passes) in [
+            ("Ada was born in Oslo in 1885.\n\n**1885**", true),
+            ("1885\n\nAda was born in Oslo in 1885, and Oslo was settled in 1040.", true),
+            ("1885 (source: the passage on Ada Lind)", true),
+            ("According to the passage on Lind, it is 1885. Let me know if you need more!", true),
+            ("Ada was born in Oslo in 1885.\n\n1040", false),
+            ("1040\n\nAda was born in 1885.", false),
+            ("1040\n\n1885", false),
+            ("1885\n\nOr it may have been in 1040.", false),
+            ("1885 (from 1040 or 1885)", false),
+            ("Oslo was settled in 1040.\n\nAda was born in 1885.", false),
+        ] {
+            assert_eq!(gives(&essence(reply), "1885", "In which year was Ada born?", ""), passes, "{reply:?}");
+        }
+    }
 
     #[test]
     fn takes_one_answer_and_all_of_it() {

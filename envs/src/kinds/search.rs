@@ -171,7 +171,9 @@ impl Verifier for Search {
             (_, None) => Verdict::binary(false, "the response ends inside its reasoning"),
             (_, Some(None)) => Verdict::binary(false, "the response gives several answers"),
             (Ok(golds), Some(Some(answer))) => Verdict::binary(
-                golds.iter().any(|gold| phrase::gives(answer, gold, question, &given)),
+                golds.iter().any(|gold| {
+                    phrase::same(answer, gold) || phrase::gives(&phrase::essence(answer), gold, question, &given)
+                }),
                 format!("answered {}", quote(answer.trim())),
             ),
         };

@@ -6,7 +6,9 @@ mod map;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
+use regex::Regex;
 use rlvr_verifiers::{Attempt, MathVerifier, Message, Subject, Verdict, Verifier};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -169,7 +171,8 @@ impl Toolset for Process {
 
     fn open(&self, task: &Task, _: u64) -> Result<Box<dyn Session>, String> {
         let left = self.stages(&task.columns)?;
-        Ok(Box::new(Progress { share: 1.0 / left.len() as f64, left: left.into(), failures: 0 }))
+        let labels = labels(task.columns.get(QUESTION.name).and_then(Value::as_str).unwrap_or_default())?;
+        Ok(Box::new(Progress { share: 1.0 / left.len() as f64, left: left.into(), failures: 0, labels }))
     }
 
     fn oracle(&self, task: &Task) -> Result<Option<Vec<Action>>, String> {
@@ -193,6 +196,14 @@ impl Toolset for Process {
     fn digests(&self) -> BTreeMap<String, String> {
         [("workflow.map".to_owned(), self.map.digest.clone())].into()
     }
+}
+
+/// What has a number and is no result: "step 2", and an "invoice 4711" that `question` opens with.
+fn labels(question: &str) -> Result<Regex, String> {
+    static OPENING: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^\s*([A-Za-z]{4,20}) #?([0-9]{1,20})\b").expect("the pattern is valid"));
+    let own = OPENING.captures(question).map(|found| format!("|{} #?{}", &found[1], &found[2])).unwrap_or_default();
+    Regex::new(&format!(r"(?i-u)\b(?:step [0-9]+{own})\b")).map_err(|error| error.to_string())
 }
 
 /// Numbers are read as the `math` environment reads them.
@@ -225,6 +236,7 @@ struct Progress {
     share: f64,
     /// Of the current step.
     failures: usize,
+    labels: Regex,
 }
 
 impl Session for Progress {
@@ -235,7 +247,8 @@ impl Session for Progress {
     /// A failure is told and nothing more, since any hint would let the policy search for the output.
     fn hear(&mut self, text: &str) -> Result<Option<Reply>, String> {
         let Some(stage) = self.left.front() else { return Ok(None) };
-        let (passed, reason) = match check(stage, text) {
+        let text = if stage.expected.is_number() { self.labels.replace_all(text, "this") } else { text.into() };
+        let (passed, reason) = match check(stage, &text) {
             Verdict::Scored { passed, reason, .. } => (passed, reason),
             Verdict::Ungradable { reason } => return Err(format!("{}: {reason}", stage.label)),
         };

@@ -63,6 +63,9 @@ pub(crate) fn question(row: &Row, columns: &Columns, table: &Table) -> Result<Ve
 
 /// The task's prompt, with what the reset observed after its question or in place of one.
 pub(crate) fn opening(task: &Task, observation: &str) -> Result<Option<Vec<Message>>, String> {
+    if let Some(lost) = crate::lost_backslash(observation) {
+        return Err(format!("what the reset shows {lost}"));
+    }
     let mut messages = task.prompt.clone();
     let Some(asked) = messages.iter_mut().rfind(|message| message.role == "user") else { return Ok(None) };
     asked.content = match (asked.content.strip_prefix(&placeholder(&task.columns)), observation.trim().is_empty()) {

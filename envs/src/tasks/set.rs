@@ -12,6 +12,7 @@ use super::bad::{BadRows, Fault};
 use super::{LONGEST, Tasks};
 use crate::columns::{self, ID, QUESTION};
 use crate::config::{RewardKind, Table};
+use crate::content::Content;
 use crate::environment::{Split, Task};
 use crate::error::Error;
 use crate::files::{Columns, Place, Row, Rows};
@@ -37,8 +38,8 @@ pub(crate) struct Taskset {
     wordings: Vec<Wording>,
     worded: Vec<u32>,
     longest: Vec<usize>,
-    /// For each task, a hash of [`asked`] in lower case.
-    pub fingerprints: Vec<u64>,
+    /// What each task asks.
+    pub fingerprints: Vec<Content>,
     /// The public layout of the first row, if it has one.
     pub layout: Option<&'static str>,
     /// The columns of its files that nothing built in reads.
@@ -81,7 +82,7 @@ impl Wording {
 
 /// What is kept of a sound row.
 struct Checked {
-    fingerprint: u64,
+    fingerprint: Content,
     prompt_bytes: usize,
     wording: Option<Wording>,
 }
@@ -195,6 +196,10 @@ impl Tasks for Taskset {
         Task { id, prompt: columns::frame(question, &row.columns, table), columns }
     }
 
+    fn contents(&self) -> Vec<Content> {
+        self.fingerprints.clone()
+    }
+
     fn longest(&self) -> Vec<usize> {
         self.longest.clone()
     }
@@ -226,7 +231,7 @@ fn check(row: &Row, reader: &Reader, guards_text: bool) -> Result<Checked, Fault
     let prompt = columns::frame(question, &row.columns, table);
     messages::check_length("the prompt", &prompt)?;
     let prompt_bytes = prompt.iter().map(|message| message.content.len()).sum();
-    Ok(Checked { fingerprint: hash(&asked(&prompt).to_lowercase()), prompt_bytes, wording })
+    Ok(Checked { fingerprint: Content::of_parts(&prompt, &columns, table), prompt_bytes, wording })
 }
 
 fn own_id(row: &Columns, table: &Table) -> Option<String> {

@@ -43,6 +43,10 @@ fn tasks_are_held_out_by_what_they_ask() {
     let other = "--set env.0.tasks=other.jsonl --set env.0.eval_tasks=copy.csv --set env.0.instruction=Think.";
     assert_eq!(counts(other), json!([true, 0, false]));
     assert_eq!(counts(&format!("{other} --checkpoint run/checkpoints/latest")), json!([false, 1, true]));
+
+    copy(&project.path("run/checkpoints/latest"), &project.path("best"));
+    let swapped = "--set env.0.tasks=other.jsonl --set env.0.eval_tasks=tasks.jsonl --checkpoint best";
+    assert_eq!(counts(swapped), json!([false, 5, false]));
 }
 
 #[test]
@@ -59,7 +63,7 @@ fn a_warm_start_counts_as_training() {
 #[test]
 fn a_seed_is_held_out_only_if_its_opening_is() {
     let project = game(9);
-    project.rlvr("check run.toml").expect(0, &["overlap"]);
+    project.rlvr("check run.toml").expect(0, &["overlap", "| Say "]);
     project.train("--set steps=3 --set eval.at_start=true");
     let opening = |episode: &Value| episode["turns"][0]["state"][0]["content"].clone();
     let trained: Vec<Value> = (1..=3).flat_map(|step| project.episodes("run", step)).map(|it| opening(&it)).collect();
@@ -75,6 +79,9 @@ fn a_seed_is_held_out_only_if_its_opening_is() {
 #[test]
 fn check_finds_tasks_that_are_all_alike() {
     game(1).rlvr("check run.toml").expect(1, &["fault: all 52 tasks that were compared ask \"Say 0.\""]);
+    let damaged = game(9);
+    damaged.write("game.py", &damaged.read("game.py").replace("Say", r"\frac{{1}}{{2}} of"));
+    damaged.rlvr("check run.toml").expect(1, &["has lost a backslash"]);
     let project = Project::new();
     project.write("tasks.jsonl", &sums(0..5).replace("{\"question", "{\"prompt\": \"Be brief.\", \"question"));
     project.rlvr("check run.toml").expect(1, &["all 5 tasks that were compared ask \"Be brief.\""]);

@@ -32,8 +32,7 @@ fn a_download_goes_on_from_where_it_was() {
     let blob = format!("hf/hub/models--lab--tiny/blobs/{}", Digest::of(&weights));
 
     // It may break off any number of times, as long as it gets further.
-    let (project, (hub, starts)) =
-        (Project::new(), serve_ranges(|reply, nth| (nth <= 5).then(|| reply.cut()).unwrap_or(())));
+    let (project, (hub, starts)) = (Project::new(), serve_ranges(|reply, nth| _ = (nth <= 5).then(|| reply.cut())));
     train(&project, &hub, model).expect(0, &[]);
     let starts = starts.lock().unwrap().clone();
     assert!(starts.len() == 6 && starts[1] == half && starts.is_sorted_by(|a, b| a < b), "{starts:?}");

@@ -155,9 +155,9 @@ fn compute(expression: &str) -> (&'static str, Value) {
 const CALCULATOR: &str = "kind = 'calculator'\ntasks = 'arithmetic'";
 
 #[test]
-fn a_policy_that_never_answers_is_cut_off_at_max_turns() {
+fn a_policy_that_never_answers_is_out_of_turns_at_max_turns() {
     let (evaluation, replies) = play(&format!("{CALCULATOR}\nmax_turns = 5"), vec![vec![compute("1"); 16]]);
-    assert_eq!((&evaluation["truncated_rate"], &evaluation["pass_rate"]), (&json!(1.0), &json!(0.0)));
+    assert_eq!((&evaluation["out_of_turns_rate"], &evaluation["pass_rate"]), (&json!(1.0), &json!(0.0)));
     assert_eq!(replies, ["1"; 4 * 16]);
 }
 

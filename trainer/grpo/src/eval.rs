@@ -161,8 +161,22 @@ impl Job {
 
     /// The training tasks, and those that the checkpoint which the job starts from was trained on.
     pub(crate) fn trained(&self, origin: Option<&Path>, hub: &dyn Hub) -> Result<Trained> {
-        let mut trained = Trained::of(&self.config, self.envs.iter().map(|env| &*env.environment));
-        origin.map(|checkpoint| trained.add_origin(checkpoint, hub)).transpose()?;
+        let mut trained = Trained::of(self.envs.iter().map(|env| &*env.environment));
+        let Some(checkpoint) = origin else { return Ok(trained) };
+        if !trained.add_origin(checkpoint, hub)?
+            && let Ok(state) = crate::checkpoint::read_state(checkpoint)
+        {
+            tracing::warn!(
+                "{} is no longer in its run, so its training tasks are known only if they are a file of this config",
+                checkpoint.display()
+            );
+            for (index, env) in self.envs.iter().enumerate() {
+                let file = self.inputs.get(&format!("env.{index}.eval_tasks"));
+                if state.lineage.as_ref().zip(file).is_some_and(|(lineage, file)| lineage.has_taken(file)) {
+                    trained.add_tasks(env.tasks(Split::Eval));
+                }
+            }
+        }
         Ok(trained)
     }
 

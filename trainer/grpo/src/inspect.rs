@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use rayon::prelude::*;
-use rlvr_envs::{Case, EnvConfig, Finding, Loaded, Preview, Report, Score, Severity, Split};
+use rlvr_envs::{Case, EnvConfig, Finding, Loaded, Preview, Report, Score, Severity, Split, Task};
 
 use crate::job::{Env, Job, context, load_envs};
 use crate::{Config, Error, Hub, Result};
@@ -38,7 +38,7 @@ impl Job {
     /// The environment's first task, with its prompt as the model gets it.
     pub(crate) fn preview(&self, env: &Env, loaded: &Loaded) -> Result<Option<Preview>> {
         let Some((task, mut preview)) = loaded.first_task().zip(loaded.preview()) else { return Ok(None) };
-        let tokens = self.prompt(env, &task)?;
+        let tokens = self.prompt(env, &Task { prompt: preview.prompt.clone(), ..task })?;
         (preview.rendered, preview.tokens) = (Some(self.chat.spell(&tokens)?), Some(tokens.len()));
         Ok(Some(preview))
     }

@@ -40,6 +40,11 @@ fn taskset(config: &Config, inputs: &BTreeMap<String, Digest>, index: usize) -> 
 }
 
 impl Lineage {
+    /// Whether tasks were taken from files with this digest.
+    pub fn has_taken(&self, taskset: &Digest) -> bool {
+        self.tasksets.iter().any(|bookmark| bookmark.taskset == taskset.to_string())
+    }
+
     /// What a run has recorded of the checkpoint that it started from.
     pub fn inherited_by(run: &Run) -> Result<Self> {
         let first = (run.last_step() > 0).then(|| Note::of(&run.manifest(1)?)).transpose()?;

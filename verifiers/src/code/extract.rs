@@ -159,6 +159,9 @@ fn blocks(reply: &str, task: &Task) -> [Vec<String>; 2] {
             in_docstring ^= line.matches("\"\"\"").count() % 2 == 1;
             let is_quoted = in_docstring && indent(line) > margin;
             let last = line.trim_end().trim_end_matches("</answer>").strip_suffix(fence).filter(|_| !is_quoted);
+            // Or the reply goes on behind it, on the same line.
+            let goes_on = line.trim_start().strip_prefix(fence).is_some_and(|rest| rest.starts_with(' ')) && !is_quoted;
+            let last = if goes_on { Some("") } else { last };
             let code = last.map_or(line, |code| code.trim_end_matches(['`', '~']));
             block += &code[indent(code).min(margin)..];
             block.push('\n');

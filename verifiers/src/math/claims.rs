@@ -30,7 +30,17 @@ pub(super) fn result_of(formula: &str) -> Option<&str> {
     // In `6 = 7 = 8` there is no working, only answers.
     let last = working.rsplit('=').next().unwrap_or_default().trim();
     let is_bare = !last.is_empty() && last.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
-    (is_arithmetic && !is_bare).then_some(result)
+    let closes_remark = formula.starts_with('(') && !result.contains('(');
+    (is_arithmetic && !is_bare).then_some(if closes_remark { result.trim_end_matches(')') } else { result })
+}
+
+/// The 20 of `20 (4 × 5)`. A product would have no space before its bracket.
+fn before_its_working(formula: &str) -> Option<&str> {
+    let (value, working) = formula.trim_end().strip_suffix(')')?.split_once(" (")?;
+    let is_number = value.starts_with(|c: char| c.is_ascii_digit())
+        && value.chars().all(|c| c.is_ascii_digit() || ".,".contains(c));
+    let is_arithmetic = working.chars().all(|c| c.is_ascii_digit() || " .,()+-−*×x/÷".contains(c));
+    (is_number && is_arithmetic && working.contains(' ')).then_some(value)
 }
 
 /// Where a derivation arrives: what follows its last `\implies`, or the last `=` of an aligned chain.
@@ -98,7 +108,7 @@ impl<'a> Prose<'a> {
         let is_number = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit() || b" .,".contains(&byte));
         let tail =
             text.split_once('=').filter(|(last, result)| began_in_words && is_number(last) && !result.contains('='));
-        result_of(text).or(tail.map(|(_, result)| result))
+        result_of(text).or(tail.map(|(_, result)| result)).or_else(|| before_its_working(text))
     }
 
     /// Searches stay near their start, so that the work is linear in the reply.
@@ -179,12 +189,13 @@ impl<'a> Prose<'a> {
         start..end - usize::from(end > start && self.kind(end - 1) == Some(Kind::Comma))
     }
 
-    /// The last formula, passing over a closing remark in brackets and the circumstances of a value in bold. For a
+    /// The last formula, passing over an afterword, a closing remark in brackets and the circumstances of a value in bold. For a
     /// numeric answer, letters that stand alone are passed over too.
     pub fn last_value(&self, letters_count: bool) -> Option<Range<usize>> {
         let is_letter = |text: &str| text.len() == 1 && text.starts_with(char::is_alphabetic);
         let is_value = |piece: &Piece| piece.kind == Kind::Math && (letters_count || !is_letter(piece.text));
-        let last = self.pieces.iter().rposition(is_value)?;
+        let before_afterword = self.pieces[..self.afterword()].iter().rposition(is_value);
+        let last = before_afterword.or_else(|| self.pieces.iter().rposition(is_value))?;
         let values: Vec<_> = (self.sentence_start(last)..=last).filter(|at| is_value(&self.pieces[*at])).collect();
         let stress = |at: usize| self.pieces[at].stress;
         let is_remark = |at: usize| {
@@ -193,6 +204,14 @@ impl<'a> Prose<'a> {
         let stated = values.iter().copied().rfind(|at| !is_remark(*at));
         let main = values.iter().copied().rfind(|at| !is_remark(*at) && !self.is_circumstance(*at));
         Some(self.list_around(main.filter(|at| stress(*at) == Stress::Bold).or(stated).unwrap_or(last)))
+    }
+
+    /// The one number of a reply that has it in words: "A cube has twelve edges."
+    pub fn number_in_words(&self) -> Option<Range<usize>> {
+        let mut numbers = (0..self.pieces.len().min(64)).filter(|&at| words::number(&self.word(at)).is_some());
+        let first = numbers.next()?;
+        let end = numbers.try_fold(first + 1, |end, at| (at == end).then_some(end + 1))?;
+        (self.pieces.len() <= 64 && (end > first + 1 || !self.is(first, &["one"]))).then_some(first..end)
     }
 
     /// Whether the formula at `at` says when or how, as in "in 3 days" and "by selling 9 eggs".

@@ -80,14 +80,18 @@ impl Puzzle {
     /// Every expression that the response puts forward must solve the puzzle.
     fn grade(&self, response: &Response, format: AnswerFormat) -> Result<String, Failure> {
         let prose = reply(response, format)?;
-        let mut places: Vec<usize> = prose.marks().collect();
+        // In `17 + 6 = \boxed{23}` the box only repeats the target.
+        let is_target = |at: &usize| format == AnswerFormat::Any && prose.pieces[*at].text == self.target.to_string();
+        let mut places: Vec<usize> = prose.marks().filter(|at| !is_target(at)).collect();
         if places.is_empty() {
             places.extend(prose.phrases().filter(|&at| self.is_candidate(&prose, at)));
         }
         if places.is_empty() {
             // The steps of a check, or a remark such as "which is 9", may follow the expression.
-            let last = |test: &dyn Fn(usize) -> bool| (0..prose.pieces.len()).rfind(|&at| test(at));
-            places.extend(last(&|at| self.is_candidate(&prose, at)).or_else(|| last_expression(&prose)));
+            let last = |test: &dyn Fn(usize) -> bool| (0..prose.afterword()).rfind(|&at| test(at));
+            places.extend(
+                last(&|at| self.is_candidate(&prose, at)).or_else(|| last_expression(&prose)).or(prose.marks().next()),
+            );
         }
         if places.iter().any(|&at| prose.is_qualified(&(at..at + 1))) {
             return Err("denies or qualifies its expression".into());
@@ -117,7 +121,7 @@ impl Puzzle {
     }
 
     fn check(&self, text: &str) -> Result<(), String> {
-        let mut tokens = lex(text).map_err(|fault| fault.to_string())?;
+        let mut tokens = lex(text.trim_end_matches([' ', '='])).map_err(|fault| fault.to_string())?;
         for token in &mut tokens {
             if matches!(token, Token::Symbol(letter) if letter == "x") {
                 *token = Token::Mark('*');

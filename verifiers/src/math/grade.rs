@@ -244,6 +244,7 @@ impl Grader<'_> {
         let last = if self.gold.is_wordy() { None } else { self.prose.last_value(self.gold.has_letters()) };
         let added = last.as_ref().filter(|_| self.gold.is_number()).and_then(|it| self.prose.added_value(it, question));
         let last = added.map(|at| self.prose.list_around(at)).or(last);
+        let last = last.or_else(|| self.prose.number_in_words().filter(|_| self.gold.is_number()));
         // In a reply of one sentence, "So it is Monday" gives what follows the verb.
         let verb = self.prose.pieces[..end - 1].iter().rposition(|piece| piece.is(&["is"]));
         let is_plain = matches!(self.gold.meaning, Ok(Answer::Text(ref text)) if !text.contains(" is "));

@@ -104,7 +104,8 @@ impl Prose<'_> {
         if self.pieces[cue..value].iter().any(is_cue) {
             let same_sentence = self.sentence_end(cue) >= value;
             rivals.extend(self.value_at(value).filter(|_| same_sentence || self.ends_statement(value)));
-            rivals.extend((wordy && same_sentence).then(|| self.word(value)));
+            rivals
+                .extend((wordy && (same_sentence || self.sentence_end(value) == value + 1)).then(|| self.word(value)));
         }
         let listed = self.skip(range.end, |piece| piece.kind == Kind::Comma || piece.is(&["and", "/"]));
         if listed > range.end && self.kind(listed + 1) != Some(Kind::Word) {
@@ -141,7 +142,7 @@ impl Prose<'_> {
             let is_cue =
                 self.is(at, &RETRACTIONS) || self.is(at, &GUESSES) || starts_sentence && self.is(at, &["or", "no"]);
             let corrects = self.is(at, &["value"]) && self.is(at.wrapping_sub(1), &["right", "correct"])
-                || self.is(at, &["answer"]) && self.is(at + 1, &["should"]);
+                || self.is(at, &["answer", "it"]) && self.is(at + 1, &["should"]);
             let value = (is_cue || corrects).then(|| self.skip(at + 1, is_lead))?;
             self.ends_statement(value).then(|| self.value_at(value))?
         })

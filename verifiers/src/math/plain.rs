@@ -11,10 +11,10 @@ use super::prose::{Kind, Prose, Stress};
 const MAX_WORDS: usize = 120;
 /// Words that add nothing.
 #[rustfmt::skip]
-const EMPTY: [&str; 35] = [
+const EMPTY: [&str; 38] = [
     "a", "an", "the", "is", "are", "was", "were", "it", "its", "s", "that", "this", "of", "in", "on", "at", "by", "to",
     "for", "be", "would", "has", "have", "answer", "final", "correct", "so", "therefore", "sure", "course", "called",
-    "named", "known", "as", "located",
+    "named", "known", "as", "located", "i", "think", "believe",
 ];
 /// Words that say what kind of thing the answer is, unless they are part of it.
 const KINDS: [&str; 3] = ["city", "country", "name"];

@@ -121,6 +121,8 @@ impl<'a> Prose<'a> {
             } else {
                 match c {
                     '.' | '!' | '?' | '\n' | '。' => self.push(Kind::Stop, head),
+                    // The cells of a table.
+                    '|' if before.ends_with(' ') && after.starts_with(' ') => self.push(Kind::Stop, head),
                     ',' | ';' | '，' | '、' => self.push(Kind::Comma, head),
                     ':' | '：' => self.push(Kind::Colon, head),
                     '(' | ')' => self.is_aside = c == '(',

@@ -22,6 +22,10 @@ const SAME_TREE: &str = "found=$(cd /app && { find FILE ! -type d; grep -r '' FI
                          [ \"$found\" = \"$(sort /tests/expected.txt)\" ] ||\n  \
                          { echo 'the files in /app/FILE are not as expected'; exit 1; }\n";
 
+/// A command that reaches too far has not done the task.
+const OTHERS_KEPT: &str = "[ \"$(cd /app && cat FILES)\" = \"$(cat /tests/others.txt)\" ] ||\n  \
+                           { echo 'other files than those of the task have changed'; exit 1; }\n";
+
 type Files = BTreeMap<String, String>;
 
 struct Chore {
@@ -44,10 +48,13 @@ pub(super) fn draw(random: &mut Random, level: u32) -> Draw {
         let name = format!("{topic}-{}", random.int(10..=99));
         chore(random, &name)
     };
-    let Chore { instruction, mut files, test, expected, solution } = named(topics[0]);
+    let Chore { instruction, mut files, mut test, expected, solution } = named(topics[0]);
     // Beside files of the same sort, no command finds the right one without the instruction.
-    files.extend(topics[1..3].iter().flat_map(|topic| named(topic).files));
-    let tests = json!({ "test.sh": test, "expected.txt": expected });
+    let others: Files = topics[1..3].iter().flat_map(|topic| named(topic).files).collect();
+    let (paths, contents) = (Vec::from_iter(others.keys().cloned()), String::from_iter(others.values().cloned()));
+    test += &OTHERS_KEPT.replace("FILES", &paths.join(" "));
+    files.extend(others);
+    let tests = json!({ "test.sh": test, "expected.txt": expected, "others.txt": contents });
     let columns =
         [("instruction", json!(instruction)), ("files", json!(files)), ("tests", tests), ("solution", json!(solution))];
     Draw::new(instruction, columns)

@@ -113,7 +113,7 @@ fn generated_databases_tell_a_bound_from_its_neighbour() {
         let pairs = [(">=", ">"), ("<=", "<"), (">", ">="), ("<", "<=")];
         let nearly = pairs.iter().find(|it| gold.contains(it.0)).map_or(gold.into(), |it| gold.replacen(it.0, it.1, 1));
         let wordy = Action::say(format!("Let me select them. {} That is all.", gold.replace("FROM ", "FROM main.")));
-        assert!(act(&loaded, &task, &[wordy]).passed, "{gold}");
+        assert!(act(&loaded, task, &[wordy]).passed, "{gold}");
         caught.extend((nearly != gold).then(|| !act(&loaded, task, &[Action::say(nearly)]).passed));
     }
     assert!(caught.len() > 20 && caught.iter().all(|&caught| caught), "{caught:?}");

@@ -46,6 +46,7 @@ fn each_step_is_rewarded_and_the_failed_one_is_named() {
     assert_eq!(task.prompt[0].content, "Step 1. Add the tax.\nnet: 1100\ntax_rate: 0.1\nGive gross.");
     for (replies, sixths, reason) in [
         (&["1100 * 1.1 = $1,210.00", "I read it.\nSigner: jo moss", "Yes."][..], &[2, 2, 2][..], "every step passed"),
+        (&["Gross: 1210\n\nReady for step 2.", "Jo Moss", "yes"], &[2, 2, 2], "every step passed"),
         (&["1210", "Moss", "Jo Moss", "yes"], &[2, 0, 1, 2], "every step passed"),
         (&["1210", "Moss", "Jo", "Jo Moss", "yes"], &[2, 0, 0], "step 2 (`signer`) failed"),
         (&["1210", "Jo Moss", "no", "yes"], &[2, 2, 0], "step 3 (`over`) failed"),

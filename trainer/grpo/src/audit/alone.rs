@@ -84,7 +84,7 @@ impl Audit {
         replayed.into_iter().collect::<Result<()>>()?;
 
         let eval_episodes = episodes.len() as u64;
-        let trained = Trained::of(config, loaded.iter().map(|loaded: &Loaded| &*loaded.environment));
+        let trained = Trained::of(loaded.iter().map(|loaded: &Loaded| &*loaded.environment));
         let tasks: Vec<_> = groups.iter().map(Group::posed).collect();
         Figures { config, tasks: &tasks, episodes, skipped: 0, trained: &trained }.check(run, eval)?;
         Ok(Replayed { episodes: 0, eval_episodes, ungradable: 0, not_replayable: self.skip_rewards.clone() })

@@ -66,7 +66,7 @@ pub(super) fn excuse(episode: &Episode, id: &str, version: &str, rules: u32, dif
 impl<'a> Replayer<'a> {
     pub fn new(job: &'a Job, skipped: &[String]) -> Self {
         let found = Replayed { episodes: 0, eval_episodes: 0, ungradable: 0, not_replayable: skipped.to_vec() };
-        let trained = Trained::of(&job.config, job.envs.iter().map(|env| &*env.environment));
+        let trained = Trained::of(job.envs.iter().map(|env| &*env.environment));
         Self { job, cursor: Cursor::new(job), trained, found, unconfirmed: None }
     }
 

@@ -154,7 +154,7 @@ fn of_server(config: &Config, endpoint: &EndpointConfig, loaded: &[Loaded], spli
     };
     let tasks: Vec<_> = groups.iter().map(Group::posed).collect();
     let mut measured = Measured::new(config, &tasks, episodes, None, provenance);
-    measured.hold_against(&Trained::of(config, loaded.iter().map(|loaded| &*loaded.environment)));
+    measured.hold_against(&Trained::of(loaded.iter().map(|loaded| &*loaded.environment)));
     let evaluation = &mut measured.results.evaluation;
     // What was sent, which `eval.request` and the server's refusals have a say in.
     for (name, value) in evaluation.sampling.iter_mut().flatten().filter(|(name, _)| *name != "max_tokens") {

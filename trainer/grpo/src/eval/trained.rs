@@ -3,8 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use rayon::prelude::*;
-use rlvr_envs::{Content, Conversation, EnvConfig, Environment, Message, Split, Task};
+use rlvr_envs::{Content, Conversation, EnvConfig, Environment, Message, Split, Task, Tasks};
 use rlvr_ledger::{Episode, Run};
 
 use crate::checkpoint::read_state;
@@ -18,12 +17,14 @@ pub(crate) struct Trained(HashSet<Content>);
 
 impl Trained {
     /// The training tasks of every environment, whether or not a step has come to them yet.
-    pub fn of<'a>(config: &Config, environments: impl Iterator<Item = &'a dyn Environment>) -> Self {
-        let mut contents = HashSet::new();
-        for (env, environment) in config.env.iter().zip(environments) {
-            contents.par_extend(environment.tasks(Split::Train).par_iter().map(|task| Content::of_task(&task, env)));
-        }
-        Self(contents)
+    pub fn of<'a>(environments: impl Iterator<Item = &'a dyn Environment>) -> Self {
+        let mut trained = Self::default();
+        environments.for_each(|environment| trained.add_tasks(environment.tasks(Split::Train)));
+        trained
+    }
+
+    pub fn add_tasks(&mut self, tasks: &dyn Tasks) {
+        self.0.extend(tasks.contents());
     }
 
     /// Adds a step of a run with this config.
@@ -32,8 +33,9 @@ impl Trained {
     }
 
     /// Adds what `checkpoint` was trained on, as far as the runs and warm starts that led to it are still there.
-    pub fn add_origin(&mut self, checkpoint: &Path, hub: &dyn Hub) -> Result<()> {
-        let mut checkpoint = checkpoint.to_owned();
+    /// Returns whether its own is.
+    pub fn add_origin(&mut self, checkpoint: &Path, hub: &dyn Hub) -> Result<bool> {
+        let (mut checkpoint, mut is_found) = (checkpoint.to_owned(), false);
         for _ in 0..GENERATIONS {
             let Ok(state) = read_state(&checkpoint) else { break };
             let Ok(dir) = checkpoint.join("../..").canonicalize() else { break };
@@ -57,8 +59,9 @@ impl Trained {
             } else {
                 break;
             }
+            is_found = true;
         }
-        Ok(())
+        Ok(is_found)
     }
 
     pub fn has(&self, asked: &Asked) -> bool {
@@ -82,7 +85,7 @@ impl Asked {
         for &(env, task, group) in groups.iter().filter(|group| group.0.poses_own_tasks()) {
             let [opened, rows] = by_env.entry(env.id()).or_default();
             opened.extend(openings(group));
-            rows.insert(Content::of_row(task, &["id", "seed"]));
+            rows.insert(Content::of_row(&task.columns, &["id", "seed"]));
         }
         let asked = |&(env, task, group): &(&EnvConfig, &Task, &[Episode])| {
             // Where rows that differ all open alike, as in a game with a secret word, the row is the task.

@@ -85,6 +85,7 @@ fn finds_the_program_however_it_is_wrapped() {
         "```\nCODE\n```",
         "~~~py\nCODE\n~~~",
         "Sure: ```Python\nCODE```",
+        "Sure! ```python\nCODE\n``` That passes `double(2) == 4`.",
         "```python\nCODE",
         "```python\nCODE\n```\nAlternatively:\n```python\ndef double(x):\n    total = 0",
         "```\nCODE\n```\nAlternatively:\n```python\ndef double(x):\n    return (x",
