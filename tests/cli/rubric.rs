@@ -16,7 +16,7 @@ criteria = [
   { name = "vowel", kind = "regex", regex = '^\W*[aeiou]', weight = 2 },
   { kind = "finished" },
   { kind = "verifier", verifier = { kind = "python", function = "reward.py:even" } },
-  { name = "watch", kind = "contains", text = "e", whole_words = false, weight = 0, reads_reasoning = true },
+  { name = "watch", kind = "contains", text = "a", whole_words = false, weight = 0, reads_reasoning = true },
 ]
 "#;
 
@@ -47,7 +47,7 @@ fn every_criterion_is_recorded_measured_and_replayed() {
         let verdict = |name: &str| turn["verdicts"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap();
         assert_ne!(verdict("rubric/finished")["passed"], episode["truncated"]);
         assert!(turn["verdicts"][6]["name"].as_str().unwrap().starts_with("rubric/row/has "));
-        flagged += usize::from(turn["action"].as_str().unwrap().contains('e'));
+        flagged += usize::from(turn["action"].as_str().unwrap().contains('a'));
     }
     let query = "SELECT count(*) AS n FROM verdicts WHERE name = 'rubric/watch' AND passed";
     let found = crate::Ran::from(project.command("query run --json").arg(query).output().unwrap()).expect(0, &[]);

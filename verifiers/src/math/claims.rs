@@ -34,13 +34,12 @@ pub(super) fn result_of(formula: &str) -> Option<&str> {
     (is_arithmetic && !is_bare).then_some(if closes_remark { result.trim_end_matches(')') } else { result })
 }
 
-/// The 20 of `20 (4 × 5)`. A product would have no space before its bracket.
-fn before_its_working(formula: &str) -> Option<&str> {
-    let (value, working) = formula.trim_end().strip_suffix(')')?.split_once(" (")?;
-    let is_number = value.starts_with(|c: char| c.is_ascii_digit())
-        && value.chars().all(|c| c.is_ascii_digit() || ".,".contains(c));
-    let is_arithmetic = working.chars().all(|c| c.is_ascii_digit() || " .,()+-−*×x/÷".contains(c));
-    (is_number && is_arithmetic && working.contains(' ')).then_some(value)
+/// Arithmetic in brackets, as after the 20 of "20 (4 × 5)".
+fn is_working(formula: &str) -> bool {
+    let inner = formula.trim().strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
+    inner.is_some_and(|inner| {
+        inner.contains(' ') && inner.chars().all(|c| c.is_ascii_digit() || " .+-−*×x/÷".contains(c))
+    })
 }
 
 /// Where a derivation arrives: what follows its last `\implies`, or the last `=` of an aligned chain.
@@ -108,7 +107,7 @@ impl<'a> Prose<'a> {
         let is_number = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit() || b" .,".contains(&byte));
         let tail =
             text.split_once('=').filter(|(last, result)| began_in_words && is_number(last) && !result.contains('='));
-        result_of(text).or(tail.map(|(_, result)| result)).or_else(|| before_its_working(text))
+        result_of(text).or(tail.map(|(_, result)| result))
     }
 
     /// Searches stay near their start, so that the work is linear in the reply.
@@ -200,6 +199,7 @@ impl<'a> Prose<'a> {
         let stress = |at: usize| self.pieces[at].stress;
         let is_remark = |at: usize| {
             stress(at) == Stress::Aside && !self.is(at.wrapping_sub(1), &["is"]) && self.result(at).is_none()
+                || is_working(self.pieces[at].text) && self.is_math(at.wrapping_sub(1))
         };
         let stated = values.iter().copied().rfind(|at| !is_remark(*at));
         let main = values.iter().copied().rfind(|at| !is_remark(*at) && !self.is_circumstance(*at));
