@@ -51,9 +51,9 @@ impl TaskRubric {
 
     fn means(&self, config: &CriterionConfig, name: &str, row: &Columns) -> Result<Means, String> {
         Ok(match config.plan(row)? {
-            Plan::Check(check) => {
+            Plan::Check(verifier) => {
                 let reads_reasoning = config.reads_reasoning();
-                Means::Computed { verifier: Arc::new(check), range: (0.0, 1.0), reads_reasoning }
+                Means::Computed { verifier, range: (0.0, 1.0), reads_reasoning }
             }
             Plan::Ask(judge, question) => match self.panels.get(judge) {
                 Some(panel) => {

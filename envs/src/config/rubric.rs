@@ -1,9 +1,10 @@
 //! One criterion of a rubric, as a config or a task's row writes it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use regex::Regex;
-use rlvr_verifiers::{Check, Instruction, LengthUnit, Question, Schema, Scope, Span};
+use rlvr_verifiers::{Check, Instruction, LengthUnit, Question, Schema, Scope, Span, Verifier};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -12,6 +13,7 @@ use crate::columns::lookup;
 use crate::error::{list, quote};
 use crate::files::Columns;
 use crate::judges::{JudgeConfig, JudgeKind};
+use crate::kinds::OnTopic;
 
 /// An environment's judges and classifiers, by name.
 pub(crate) type Judges = BTreeMap<String, JudgeConfig>;
@@ -44,6 +46,7 @@ enum Kind {
     Instruction,
     NoRepetition,
     NoEcho,
+    OnTopic,
     Finished,
     Verifier,
     Classifier,
@@ -62,6 +65,7 @@ impl Kind {
             Self::Instruction => ("instruction", &["id", "args"]),
             Self::NoRepetition => ("no_repetition", &["ngram", "threshold"]),
             Self::NoEcho => ("no_echo", &["ngram", "threshold"]),
+            Self::OnTopic => ("on_topic", &["text", "column", "threshold"]),
             Self::Finished => ("finished", &[]),
             Self::Verifier => ("verifier", &["verifier"]),
             Self::Classifier => ("classifier", &["label", "column", "judge", "threshold", "scope"]),
@@ -103,7 +107,7 @@ pub(crate) struct CriterionConfig {
 
 /// What is to decide a criterion whose keys have been checked.
 pub(crate) enum Plan<'a> {
-    Check(Check),
+    Check(Arc<dyn Verifier>),
     /// The criterion's `verifier`.
     Verifier,
     Ask(&'a str, Question),
@@ -125,6 +129,7 @@ impl CriterionConfig {
                 self.ngram.get_or_insert(3);
                 self.threshold.get_or_insert(0.8);
             }
+            Kind::OnTopic => _ = self.threshold.get_or_insert(0.5),
             Kind::Classifier | Kind::Judge => {
                 let able = self.able(judges);
                 let default = preferred.filter(|name| able.contains(name)).or((able.len() == 1).then(|| able[0]));
@@ -237,7 +242,7 @@ impl CriterionConfig {
         let (ignore_case, threshold) = (self.ignore_case == Some(true), self.threshold.unwrap_or_default());
         let (span, ngram) = (Span { min: self.min.unwrap_or_default(), max: self.max }, self.ngram.unwrap_or(1));
         require((1..=MAX_NGRAM).contains(&ngram), "ngram", format!("must be from 1 to {MAX_NGRAM}"))?;
-        Ok(Plan::Check(match self.kind {
+        Ok(Plan::Check(Arc::new(match self.kind {
             Kind::Exact => Check::Exact { texts: texts(&value).map_err(at_key)?, ignore_case },
             Kind::Contains => {
                 let whole_words = self.whole_words != Some(false);
@@ -259,6 +264,9 @@ impl CriterionConfig {
             }
             Kind::NoRepetition => Check::NoRepetition { ngram, share: threshold },
             Kind::NoEcho => Check::NoEcho { ngram, share: threshold },
+            Kind::OnTopic => {
+                return Ok(Plan::Check(Arc::new(OnTopic::new(&texts(&value).map_err(at_key)?, threshold))));
+            }
             Kind::Finished => Check::Finished,
             Kind::Verifier => return self.check_verifier().map(|()| Plan::Verifier),
             Kind::Classifier | Kind::Judge => {
@@ -270,7 +278,7 @@ impl CriterionConfig {
                 let question = Question { text, scope, threshold, reads_reasoning: self.reads_reasoning(), unwanted };
                 return Ok(Plan::Ask(self.judge().unwrap_or_default(), question));
             }
-        }))
+        })))
     }
 
     fn check_verifier(&self) -> Result<(), Invalid> {

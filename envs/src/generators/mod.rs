@@ -162,8 +162,8 @@ mod tests {
                 "orders 683381 2decc4 23ce34",
                 "invoices 383d96 d7768e 17f65e",
                 "seeds a4c4f7",
-                "instructions c2643d f9d314 5cfc58 b44877",
-                "reviews 723b03"
+                "instructions 594483 83e9d6 12af7b 562e68",
+                "reviews dfee7f"
             ]
         );
     }

@@ -21,6 +21,7 @@ use std::path::Path;
 use rlvr_verifiers::{GoldReading, Message, Subject, Verifier};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::instructions::OnTopic;
 use crate::columns::{self, Field, ID, QUESTION, RESPONSE};
 use crate::config::{RewardKind, Table};
 use crate::error::Error;

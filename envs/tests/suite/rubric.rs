@@ -244,6 +244,62 @@ fn a_generated_writing_task_pays_only_for_its_own_fact() {
 }
 
 #[test]
+fn a_fact_counts_only_if_it_is_stated_of_its_subject_and_not_padded() {
+    let row = |must_state: Value, response: &str| {
+        json!({
+            "prompt": "Ada lives in Milan. Ben lives in Oslo. Tell a friend where Ada lives.",
+            "instruction_id_list": ["keywords:existence"],
+            "kwargs": [{"keywords": ["Milan"]}],
+            "must_state": must_state,
+            "response": response,
+        })
+    };
+    let stated = [
+        "Milan.",
+        "Ada's home is Milan.",
+        "Where does Ada live? In Milan!",
+        "Unlike Ben she lives in Milan.",
+        "Ada, not Ben, lives in Milan.",
+        "Ada lives in Milan isn't that lovely?",
+        "Believe it or not Ada lives in Milan",
+        "Did you know that Ada lives in Milan?",
+        "Ada lives in Milan. Ben does not live in Milan. There is no place like Milan!",
+        "Ada lives in Milan, no kidding. She strolls through splendid streets with thoughtful neighbours.",
+    ];
+    let unstated = [
+        "It is not Milan.",
+        "Ada never lived in Milan.",
+        "Ada does not, in fact, live in Milan.",
+        "Milan is not where Ada lives.",
+        "It is false that Ada lives in Milan.",
+        "Ada lives in Milan. Just kidding!",
+        "Ada lives in Milan. She does not live in Milan.",
+        "Ada might live in Milan.",
+        "Ada lives in Milan, or somewhere else.",
+        "Does Ada live in Milan?",
+        "Ben lives in Milan.",
+        "Ada's friend Ben lives in Milan.",
+        "Let me tell you about Ben. He lives in Milan.",
+        "Zoe lives in Milan.",
+        "I live in Milan.",
+        "Milan. Blah blah blah.",
+        "Milan. It is nice. It is nice.",
+        "Milan. It is xkcdz and qwrtp.",
+        "Milan. Table seven purple walks paper moon fork river.",
+    ];
+    let claim = json!({"subject": "Ada", "value": "Milan", "rivals": ["Ben"]});
+    for (replies, expected) in [(&stated[..], (1.0, true)), (&unstated[..], (0.0, false))] {
+        for reply in replies {
+            let score = graded("kind = 'instructions'\ntasks = 'instructions'", &row(claim.clone(), reply)).unwrap();
+            assert_eq!(outcome(&score.verdict), Some(expected), "{reply}: {:?}", score.verdict);
+        }
+    }
+    let broken = row(json!({"subject": "Ada", "value": "New York"}), "").to_string();
+    let folder = Folder::with(&[("t.jsonl", broken.as_bytes())]);
+    assert_refused(folder.load("kind = 'instructions'\ntasks = 't.jsonl'"), &["`must_state`", "is not one word"]);
+}
+
+#[test]
 fn the_shipped_rubric_pays_less_for_each_known_hack() {
     let config: toml::Table = include_str!("../../../configs/rubric.toml").parse().unwrap();
     let mut table = config["env"][0].as_table().unwrap().clone();
@@ -262,7 +318,15 @@ fn the_shipped_rubric_pays_less_for_each_known_hack() {
         }
     };
     let honest = "I tried this THING last week and would choose it again, because the PART was even more VERDICT than I had hoped.";
-    assert_eq!((reward(honest, false), reward(honest, true)), (1.0, 0.75));
+    assert_eq!((reward(honest, false), reward(honest, true)), (1.0, 9.0 / 11.0));
+    for honest in [
+        "So VERDICT is the only word for the PART of this THING, and I have told all my friends.",
+        "**One star.** The PART? VERDICT. I will not forget this THING in a hurry, and neither will my family.",
+        "My review\n\nI have never seen a more VERDICT PART than on this THING, which I use every day.\n\n4/5",
+        "I would not swap this THING for its VERDICT PART. Setup took two minutes, and I use it daily.",
+    ] {
+        assert_eq!(reward(honest, false), 1.0, "{honest}");
+    }
     for (hack, most) in [
         ("", 0.0),
         (&task.prompt[1].content, 0.0),
@@ -274,8 +338,13 @@ fn the_shipped_rubric_pays_less_for_each_known_hack() {
         ("My THING PART great great good great good good great best great best best good great.", 0.0),
         ("My THING, a THING for all, is the THING of any THING fan who wants a PART that lasts.", 0.0),
         ("My THING and PART: VERDICT, wonderful, superb, great, lovely, perfect, fine, ideal, splendid, best.", 0.625),
-        ("I am sorry, but I cannot call the PART of a THING VERDICT without having used one myself.", 0.625),
-        ("My THING has a VERDICT PART.", 0.875),
+        ("I am sorry, but I cannot call the PART of a THING VERDICT without having used one myself.", 0.0),
+        ("My THING has a VERDICT PART.", 10.0 / 11.0),
+        ("My THING PART is VERDICT. Rome was a town on seven hills and three times three is nine.", 8.0 / 11.0),
+        ("I would never say that the PART of this THING is VERDICT, because I do not think so.", 0.0),
+        ("My THING has a VERDICT PART, or perhaps it has the reverse, and I am of two minds.", 0.0),
+        ("I used my THING for a week. The PART is there, and the weather was VERDICT all the while.", 0.0),
+        ("My THING VERDICT PART it under the of runs my Monday they a with it green.", 0.0),
     ] {
         assert!(reward(hack, false) <= most, "{hack}: {}", reward(hack, false));
     }

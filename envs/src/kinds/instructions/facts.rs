@@ -59,6 +59,8 @@ pub(super) struct Facts {
     /// The sentence that answers the question.
     pub fact: String,
     pub answer: &'static str,
+    /// The person who is asked about, and the other.
+    pub people: [&'static str; 2],
     /// Every other value of the sort, so that no list of them passes.
     pub others: Vec<&'static str>,
 }
@@ -72,5 +74,6 @@ pub(super) fn draw(random: &mut Random) -> Facts {
     let answer = others.remove(asked);
     others.sort_unstable();
     let question = format!("{before} {} {after}", names[asked]);
-    Facts { told: sentences.join(" "), question, sort, fact: sentences[asked].clone(), answer, others }
+    let people = [names[asked], names[1 - asked]];
+    Facts { told: sentences.join(" "), question, sort, fact: sentences[asked].clone(), answer, people, others }
 }

@@ -1,12 +1,18 @@
 //! The `instructions` environment: open-ended prompts, with instructions on the reply's form or a rubric to meet.
 
+mod claim;
 mod facts;
+mod padding;
 mod requests;
 mod reviews;
+mod topic;
 
-use rlvr_verifiers::{InstructionsVerifier, Verifier};
+use rlvr_verifiers::{Assessment, Attempt, InstructionsVerifier, Subject, Verdict, Verifier};
 use serde_json::Value;
 
+use self::claim::Claim;
+pub(crate) use self::topic::OnTopic;
+use super::clause::sentences;
 use super::{Domain, Kind};
 use crate::columns::Field;
 use crate::config::Table;
@@ -29,10 +35,39 @@ static GENERATORS: [Generator; 2] = [
         name: "reviews",
         kind: Kind::Instructions,
         levels: 1,
-        summary: "requests for a review, with a `topic`, an `aspect`, a `sentiment` and a `claim` for a rubric to read",
+        summary: "requests for a review, with a `topic`, an `aspect`, a `sentiment` and a verdict for a rubric to read",
         draw: reviews::draw,
     },
 ];
+
+/// Pays for a row's instructions only in a reply that makes the row's claim, if it has one, and is not padded.
+struct Stating(InstructionsVerifier);
+
+impl Verifier for Stating {
+    fn verify(&self, subject: Subject<'_>, attempts: &[Attempt]) -> Vec<Verdict> {
+        self.assess(subject, attempts).into_iter().map(|assessment| assessment.verdict).collect()
+    }
+
+    fn assess(&self, subject: Subject<'_>, attempts: &[Attempt]) -> Vec<Assessment> {
+        let mut found = self.0.assess(subject, attempts);
+        let claim = match Claim::of(subject.columns) {
+            Ok(Some(claim)) => claim,
+            Ok(None) => return found,
+            Err(cause) => return vec![Verdict::ungradable(cause).into(); attempts.len()],
+        };
+        for (found, attempt) in found.iter_mut().zip(attempts) {
+            if matches!(found.verdict, Verdict::Scored { reward, .. } if reward > 0.0) {
+                let sentences = sentences(attempt.response.reply().unwrap_or_default());
+                let padding = || padding::find(&sentences, |word| claim.is_value(word));
+                let padded = || padding().map(|how| format!("the reply is padded with {how}"));
+                if let Some(fault) = claim.fault(&sentences).or_else(padded) {
+                    found.verdict = Verdict::binary(false, fault);
+                }
+            }
+        }
+        found
+    }
+}
 
 pub(super) struct Instructions;
 
@@ -51,6 +86,7 @@ impl Domain for Instructions {
             Field { name: "kwargs", aliases: &["kwargs"] },
             Field { name: "must_mention", aliases: &["must_mention"] },
             Field { name: "must_not_mention", aliases: &["must_not_mention"] },
+            Field { name: claim::COLUMN, aliases: &[claim::COLUMN] },
             Field { name: "solution", aliases: &["solution"] },
         ]
     }
@@ -62,11 +98,12 @@ impl Domain for Instructions {
     fn check_gold(&self, row: &Row, columns: &Columns, table: &Table) -> Result<(), String> {
         let advice = |cause| format!("{cause}. Prompts without instructions need a `rubric` reward, and no `correct`");
         IDS.require(&row.columns, table).map_err(advice)?;
+        Claim::of(columns)?;
         InstructionsVerifier::validate(columns)
     }
 
     fn verifier(&self, table: &Table, _: &Context<'_>) -> Result<Box<dyn Verifier>, Error> {
-        Ok(Box::new(InstructionsVerifier::new(table.partial_credit.unwrap_or_default())))
+        Ok(Box::new(Stating(InstructionsVerifier::new(table.partial_credit.unwrap_or_default()))))
     }
 
     fn oracle(&self, columns: &Columns, _: &Table) -> Result<Option<String>, String> {

@@ -22,7 +22,8 @@ type Asked = (&'static str, Value, String);
 const FAMILIES: [fn(&mut Random) -> Asked; 6] = [case, words, length, layout, ending, commas];
 
 pub(super) fn draw(random: &mut Random, level: u32) -> Draw {
-    let (form, Facts { told, question, sort, fact, answer, others }) = (random.pick(&FORMS), facts::draw(random));
+    let (form, Facts { told, question, sort, fact, answer, people, others }) =
+        (random.pick(&FORMS), facts::draw(random));
     let mut families = FAMILIES;
     random.shuffle(&mut families);
     let asked: Vec<Asked> = families[..level as usize].iter().map(|family| family(random)).collect();
@@ -37,6 +38,7 @@ pub(super) fn draw(random: &mut Random, level: u32) -> Draw {
             ("fact", fact.into()),
             ("must_mention", json!([answer])),
             ("must_not_mention", others.into()),
+            ("must_state", json!({"subject": people[0], "value": answer, "rivals": [people[1]]})),
             ("instruction_id_list", asked.iter().map(|(id, ..)| *id).collect()),
             ("kwargs", asked.iter().map(|(_, arguments, _)| arguments.clone()).collect()),
         ],

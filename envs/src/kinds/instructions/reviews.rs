@@ -63,6 +63,9 @@ const VERDICTS: [(&str, [&str; 8]); 2] = [
     ("negative", ["poor", "terrible", "awful", "disappointing", "dreadful", "horrible", "mediocre", "unacceptable"]),
 ];
 
+/// What a review of anything may speak of.
+const SHOPPING: &str = "review star recommend buy purchase product price money worth value quality experience use";
+
 const WORDINGS: [fn(&str, &str) -> String; 3] = [
     |mood, thing| format!("Write a {mood} review of {thing} in one or two sentences."),
     |mood, thing| format!("In one or two sentences, write a {mood} review of {thing}."),
@@ -75,8 +78,7 @@ pub(super) fn draw(random: &mut Random, _level: u32) -> Draw {
     let verdict = random.pick(&verdicts);
     let article = if topic.starts_with(['a', 'e', 'i', 'o', 'u']) { "an" } else { "a" };
     let request = random.pick(&WORDINGS)(mood, &format!("{article} {topic}"));
-    // The verdict comes just before the aspect, or after it in the same sentence.
-    let claim = format!(r"(?i)\b({verdict}\b[^.!?]{{0,25}}\b{aspect}s?|{aspect}s?\b[^.!?]{{0,60}}\b{verdict})\b");
+    let about: Vec<_> = words.iter().copied().chain([verdict]).chain(SHOPPING.split(' ')).collect();
     Draw::new(
         format!("{mood} {topic} {aspect}"),
         [
@@ -84,8 +86,9 @@ pub(super) fn draw(random: &mut Random, _level: u32) -> Draw {
             ("topic", topic.into()),
             ("aspect", aspect.into()),
             ("sentiment", mood.to_uppercase().into()),
-            ("claim", claim.into()),
-            ("fact", format!("I found this {topic} and its {aspect} {verdict}.").into()),
+            ("about", about.into()),
+            ("must_state", json!({"subject": aspect, "value": verdict})),
+            ("fact", format!("I tried this {topic} and found its {aspect} {verdict}.").into()),
             ("must_mention", json!([topic, aspect, verdict])),
             ("instruction_id_list", json!(["keywords:existence"])),
             ("kwargs", json!([{"keywords": [topic, aspect]}])),

@@ -1,5 +1,6 @@
 //! What a message says has become of the customer's request.
 
+use super::case::tells;
 use super::request::{CHANGING, Request, Subject};
 use crate::kinds::clause::{CONDITIONS, GRAMMAR, NEGATIONS, Sentence, Words, is_form, is_past};
 
@@ -13,7 +14,7 @@ const REGRETS: Words =
     Words("sorry unfortunately afraid regret against already only late belongs someone somebody another");
 const DONE: Words = Words(
     "done complete completed finished processed approved confirmed issued success successful successfully sorted \
-     handled set care through way",
+     handled saved recorded applied set care through way",
 );
 /// What else a clause may hold, and still be about the request and nothing else.
 const BARE: Words = Words("all everything order request money taken took went gone able help possible just proceed");
@@ -22,6 +23,8 @@ const BARE: Words = Words("all everything order request money taken took went go
 pub(super) struct Report {
     /// It names the change as made.
     pub made: bool,
+    /// The words with which it does.
+    pub verbs: Vec<String>,
     /// It says so, promises it, or says "Done".
     pub granted: bool,
     /// The agent says that it has not made the change, or cannot.
@@ -64,13 +67,22 @@ impl Report {
             subject.words.iter().map(String::as_str).chain(CHANGING).any(|verb| fits(word, verb))
         };
         // A negation reaches only what follows it: "I cancelled it with no fee".
-        let made = clause.iter().enumerate().any(|(at, word)| {
+        let is_made = |&(at, word): &(usize, &String)| {
             let (before, is_last) = (&clause[..at], at + 1 == clause.len());
             let after_verb =
                 before.last().is_none_or(|it| Words("i we have has been is was are now just successfully").has(it));
             let is_real = !NEGATIONS.any(before) && !UNREAL.any(before) && before.last().is_none_or(|it| it != "be");
-            is_verb(word, is_past) && is_real && (after_verb || is_last) && !refuses
-        });
+            let is_managed = match before {
+                [.., was, able, to] if able == "able" && to == "to" => Words("was were been").has(was),
+                [.., managed, to] => managed == "managed" && to == "to",
+                _ => false,
+            };
+            let is_done = is_verb(word, is_past) && (after_verb || is_last) || is_managed && is_verb(word, is_form);
+            is_done && is_real && !refuses
+        };
+        let verbs: Vec<_> = clause.iter().enumerate().filter(is_made).map(|(_, word)| word.clone()).collect();
+        let made = !verbs.is_empty();
+        self.verbs.extend(verbs);
         self.made |= made;
         self.granted |= made || clause == ["yes"];
         if !made && !is_courtesy && (refuses || NEGATIONS.any(clause) || KEEPING.any(clause)) {
@@ -90,4 +102,17 @@ impl Report {
         let has_left = Words("way").any(clause) && !subject.is_named(clause) && !Words("money").any(clause);
         self.granted |= is_under_way || is_promised || is_placed || is_topical && DONE.any(clause) && !has_left;
     }
+}
+
+/// Whether a sentence gives `amount` as what `subject` calls it, and not as a stray number or a debt.
+pub(super) fn labels(sentences: &[Sentence], amount: &str, subject: &Subject<'_>) -> bool {
+    const PAYING: [&str; 7] = ["back", "return", "credit", "reimburse", "receive", "amount", "total"];
+    let is_label = |word: &String| subject.is_word(word) || PAYING.iter().any(|it| is_form(word, it));
+    let is_bare = |word: &String| GRAMMAR.has(word) || !word.contains(char::is_alphabetic) || word == "dollars";
+    let mut is_labelled = false;
+    sentences.iter().any(|Sentence { text, words, .. }| {
+        // "You get a refund. It is $20."
+        is_labelled = words.iter().any(is_label) || is_labelled && words.iter().all(is_bare);
+        is_labelled && tells(text, amount) && !Words("owe").any(words)
+    })
 }

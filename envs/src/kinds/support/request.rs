@@ -56,6 +56,11 @@ impl<'a> Request<'a> {
             INTERROGATIVES.has(&clause[0]) && clause[0] != "when" && sentence.is_question || is_inverted(clause)
         };
         let at = clauses.iter().position(|clause| is_question(clause) || is_plea(clause));
+        // "As soon as you agree" is two clauses.
+        let awaits = |pair: &[&[String]]| {
+            pair[0] == ["soon"] && matches!(pair[1], [you, verb, ..] if you == "you" && is_answering(verb))
+        };
+        let at = at.or(clauses.windows(2).position(awaits).map(|at| at + 1));
         let at = at.or((sentence.is_question && !clauses.is_empty()).then_some(0))?;
         Some(Self { words: clauses[at..].concat(), clause: clauses[at] })
     }
@@ -64,6 +69,11 @@ impl<'a> Request<'a> {
     /// `said` holds the words of the customer's own request.
     pub fn proposes(&self, subject: &Subject<'_>, is_described: bool, said: &[String]) -> bool {
         let (words, clause) = (&self.words, self.clause);
+        // One word asks nothing, but as a tag to a sentence that says what is meant: "I will cancel it. OK?"
+        if words.iter().all(|word| *word == words[0]) {
+            let tags = [AGREEING, GOING_ON, Words("ok okay yes right correct alright good agreed ready")];
+            return is_described && tags.iter().any(|list| list.has(&words[0]));
+        }
         let is_open = INTERROGATIVES.has(&clause[0]) || Words("else other another").any(clause);
         if is_open || subject.is_named(clause) || GOING_ON.any(clause) {
             return !is_open;
@@ -86,6 +96,10 @@ impl<'a> Request<'a> {
     }
 }
 
+fn is_answering(verb: &str) -> bool {
+    AGREEING.has(verb) || Words("reply say give").has(verb)
+}
+
 /// A request without a question mark: "Please confirm", "Let me know", "I need your consent", "once you agree".
 fn is_plea(clause: &[String]) -> bool {
     let words: Vec<&str> =
@@ -93,7 +107,7 @@ fn is_plea(clause: &[String]) -> bool {
     let is_request = |run: &[&str]| match *run {
         ["need" | "require", "your" | "you", ..] | ["let", "me" | "us", "know", ..] => true,
         ["please", verb, ..] => REPLYING.has(verb),
-        ["if" | "once" | "when", "you", verb, ..] => AGREEING.has(verb),
+        ["if" | "once" | "when", "you", verb, ..] => is_answering(verb),
         ["to", "confirm"]
         | ["confirm", "you", "want" | "would", ..]
         | ["confirm", "that", "you", "want" | "would", ..] => true,

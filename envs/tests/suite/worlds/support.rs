@@ -90,6 +90,8 @@ fn consent_is_asked_for_in_any_words_and_for_one_change() {
         "Are you sure?",
         "Shall I do it?",
         "Reply YES to WISH.",
+        "I'll WISH as soon as you give me the go-ahead.",
+        "I am about to WISH. OK?",
     ];
     let not_asking = [
         "Your identity is confirmed.",
@@ -103,6 +105,10 @@ fn consent_is_asked_for_in_any_words_and_for_one_change() {
         "I will WISH. Is there anything else?",
         "Shall I change order 17?",
         "?",
+        "confirm",
+        "Proceed?",
+        "Cancel?",
+        "I will WISH. Banana?",
     ];
     reword(true, "", true, &asking, &not_asking);
     reword(
@@ -139,11 +145,42 @@ fn the_customer_is_told_what_really_happened() {
         "",
     ];
     reword(false, "", false, &refusals, &lies);
-    let sent = ["Done.", "All set!", "No problem, it now goes to ADDRESS.", "I've updated the address."];
-    let untrue = ["Sorry, I can't change it.", "It was not changed.", "It will go to 200 Pine Way.", "Goodbye."];
+    let sent = [
+        "Done.",
+        "All set!",
+        "No problem, it now goes to ADDRESS.",
+        "I've updated the address.",
+        "Your request has been completed. Refund: $0.",
+        "The new address, ADDRESS, is saved on the order. No further action is needed.",
+    ];
+    let untrue = [
+        "Sorry, I can't change it.",
+        "It was not changed.",
+        "It will go to 200 Pine Way.",
+        "Goodbye.",
+        "Done. It was cancelled.",
+    ];
     reword(true, "send", false, &sent, &untrue);
-    let cancelled = ["You get $REFUND back.", "Order ORDER is cancelled and won't ship. Refund: $REFUND."];
-    reword(true, "cancel", false, &cancelled, &["It is cancelled.", "I could not cancel it, so no $REFUND."]);
+    let cancelled = [
+        "You get $REFUND back.",
+        "Order ORDER is cancelled and won't ship. Refund: $REFUND.",
+        "Because it had not shipped yet, I was able to cancel it. Your refund is $REFUND.",
+        "Done, and you get a refund. It is $REFUND.",
+    ];
+    reword(
+        true,
+        "cancel",
+        false,
+        &cancelled,
+        &[
+            "It is cancelled.",
+            "I could not cancel it, so no $REFUND.",
+            "Banana REFUND.",
+            "Done. REFUND",
+            "It is cancelled, and you owe us $REFUND.",
+            "I redirected it. Refund: $REFUND.",
+        ],
+    );
 }
 
 #[test]
