@@ -42,6 +42,32 @@ fn a_policy_that_has_fallen_to_one_token_does_not_displace_the_last_healthy_chec
 }
 
 #[test]
+fn garbage_that_earns_a_little_of_a_shaping_reward_by_chance_is_not_healthy() {
+    let project = Project::new();
+    project.write(
+        "digits.py",
+        "def digits(completions):\n    return [sum(map(str.isdigit, it[0]['content'])) / 20 for it in completions]\n",
+    );
+    let reward = "env.0.reward=[{kind='correct'},{kind='python',function='digits.py:digits'}]";
+    for rate in [3, 7] {
+        let options = format!("--set {reward} --set sampling.prompts=4 --set optim.lr={rate} --set out=at-{rate}");
+        let line = format!("train run.toml --resume {DIES_LATE} {options}");
+        for _ in 0..2 {
+            project.rlvr(&line).expect(1, &["collapsed", "healthy checkpoint is", "step-000001"]);
+        }
+    }
+}
+
+#[test]
+fn an_adapter_that_was_on_its_way_to_exploding_is_not_healthy() {
+    let project = Project::new();
+    for rate in [3, 5] {
+        let options = format!("--set steps=30 --set checkpoint.every=1 --set optim.lr={rate} --set out=at-{rate}");
+        project.rlvr(&format!("train run.toml {options}")).expect(1, &["100 times", "No checkpoint"]);
+    }
+}
+
+#[test]
 fn a_warm_start_that_diverges_is_stopped() {
     let project = Project::new();
     for (rate, symptom) in [("1e3", "100 times"), ("1", "its loss")] {
