@@ -397,3 +397,17 @@ fn the_runs_interpreter_and_sandbox_mode_take_no_effect() {
     project.rlvr("verify run --replay --trust-code --set sandbox.mode=none").expect(0, &["all of your rights"]);
     assert!(ran.exists());
 }
+
+#[test]
+fn a_resume_says_once_that_imports_which_were_never_signed_cannot_be_checked() {
+    let project = Project::new();
+    project.write("helper.py", "SCORE = 1");
+    project.write("uses.py", "import helper\ndef uses(completions):\n    return [helper.SCORE] * len(completions)\n");
+    project.write("alone.py", "import math\ndef alone(completions):\n    return [math.e] * len(completions)\n");
+    let python = "{kind='python',function='uses.py:uses'},{kind='python',function='alone.py:alone'}";
+    project.train(&format!("--set steps=1 --set env.0.reward=[{{kind='correct'}},{python}]"));
+    sign_again(&project, 1, |step| step.provenance.inputs.retain(|name, _| !name.ends_with(".imports")), false);
+    let resume = |steps: u64| project.rlvr(&format!("train forged/config.toml --resume --set steps={steps}"));
+    resume(2).expect(0, &["imported by `env.0.reward.uses` cannot be checked"]);
+    assert!(!resume(3).expect(0, &[]).stderr.contains("cannot be checked"));
+}

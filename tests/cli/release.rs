@@ -123,6 +123,10 @@ fn each_release_is_resumed() {
             assert!(before.iter().all(|(name, text)| release.read(name).starts_with(text)));
             release.rlvr("verify run").expect(0, &["from step 6,", "after math/1"]);
             assert!(release.read("run/report.html").contains("after math/1"));
+            let verified = release.rlvr("verify run").stdout;
+            for told in [ran.stderr, verified, release.read("run/metrics.jsonl"), release.read("run/report.html")] {
+                assert!(told.contains("of its rules after 0"), "{told}");
+            }
             release.ask_again("resumed");
             // Step 5 was applied again, to the stored checkpoint of step 4.
             let metrics = release.metrics("run");
@@ -130,6 +134,8 @@ fn each_release_is_resumed() {
             // Retraining arrives at the new checkpoint only if the stored state of the optimiser was taken up.
             let expected = serde_json::json!({"sealed": true, "audit": {"retrain": {"checkpoints": [2, 4, 6]}}});
             assert_keeps(&audit(&release), &expected, 0.0, "verify");
+            release.rlvr(&format!("train {config} --resume --set steps=7")).expect(0, &[]);
+            assert!(!release.rlvr("verify run").stdout.contains("from step 7"));
         }
     }
 }

@@ -1,11 +1,15 @@
 //! Whether a run's inputs are the ones that it signed.
 
-use rlvr_ledger::Digest;
+use rlvr_ledger::{Digest, Run};
 
-use crate::Config;
+use crate::job::Job;
+use crate::{Config, Result};
 
 /// The inputs, besides the tasks, for which a kind has a default of its own.
 const WORLDS: [&str; 3] = ["support.domain", "workflow.map", "search.corpus"];
+
+/// Ends the name of the input that is the user's own modules which a Python file imports.
+const IMPORTS: &str = ".imports";
 
 /// The config that a run has stored, and the one with which it is now resumed or audited.
 pub(crate) struct Inputs<'a> {
@@ -19,8 +23,26 @@ impl Inputs<'_> {
         let source = built_in(self.stored, name);
         let is_built_in = source.is_some() && source == built_in(self.now, name);
         // The first release signed no digest of what a Python file imports.
-        signed.map_or(name.ends_with(".imports"), |signed| signed == found || is_built_in)
+        signed.map_or(name.ends_with(IMPORTS), |signed| signed == found || is_built_in)
     }
+}
+
+/// Says which Python files import modules of which `run` has signed no digest.
+pub(crate) fn warn_of_unsigned_imports(job: &Job, run: &Run) -> Result<()> {
+    let signed = run.manifest(run.last_step())?.provenance.inputs;
+    // That of a file which imports none.
+    let empty = Digest::of("");
+    let unsigned = job.inputs.iter().filter(|&(name, digest)| !signed.contains_key(name) && *digest != empty);
+    let files = Vec::from_iter(unsigned.filter_map(|(name, _)| name.strip_suffix(IMPORTS)));
+    if !files.is_empty() {
+        tracing::warn!(
+            "the modules imported by `{}` cannot be checked, because the rlvr that began this run signed no digest of \
+             them. If they have been edited since, rewards may differ; from step {} they are signed as they are now",
+            files.join("`, `"),
+            run.last_step() + 1
+        );
+    }
+    Ok(())
 }
 
 /// The generator behind the input `name`, or an empty name for a kind's own world.

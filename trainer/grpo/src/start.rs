@@ -9,7 +9,7 @@ use rlvr_ledger::{Digest, Lock, Run, RunWriter, Setup, SigningKey};
 use rlvr_model::BackendKind;
 
 use crate::device::describe_build;
-use crate::inputs::Inputs;
+use crate::inputs::{Inputs, warn_of_unsigned_imports};
 use crate::job::{Job, load_envs_for};
 use crate::judges::Purpose;
 use crate::lineage::Lineage;
@@ -160,6 +160,9 @@ impl Training {
         // A step that cannot be filled is refused here.
         Cursor::new(&training.job).next(&training.job, training.job.config.sampling.prompts)?;
         training.check_inputs()?;
+        if let Some(run) = training.run.as_ref().filter(|run| leads && run.last_step() > 0) {
+            warn_of_unsigned_imports(&training.job, run)?;
+        }
         Ok(training)
     }
 

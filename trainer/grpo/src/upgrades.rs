@@ -1,4 +1,4 @@
-//! The steps from which another version of an environment has graded a run, as after an upgrade of rlvr.
+//! The steps from which another version of an environment, or of rlvr's rules, has graded a run, as after an upgrade.
 
 use std::fmt;
 
@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::job::Job;
+use crate::rollout::record::RULES;
 
 /// An environment with a small weight is not in every step, so its last version is looked for in so many.
 const LOOK_BACK: usize = 1000;
@@ -16,7 +17,8 @@ const LOOK_BACK: usize = 1000;
 #[non_exhaustive]
 pub struct Upgrade {
     pub step: u64,
-    pub env: String,
+    /// None for the rules, which hold in every environment.
+    pub env: Option<String>,
     pub from: String,
     pub to: String,
 }
@@ -24,7 +26,18 @@ pub struct Upgrade {
 impl fmt::Display for Upgrade {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { step, env, from, to } = self;
-        write!(f, "from step {step}, `{env}` goes on as {to} after {from}, so its rewards or prompts may differ")
+        match env {
+            Some(env) => write!(
+                f,
+                "from step {step}, `{env}` goes on as {to} after {from}, so its rewards or prompts may differ"
+            ),
+            None => write!(
+                f,
+                "from step {step}, another version of rlvr scores and counts the episodes (version {to} of its rules \
+                 after {from}), so the same replies may get other rewards and pass rates; CHANGELOG.md lists the \
+                 changes under \"Rules\""
+            ),
+        }
     }
 }
 
@@ -41,13 +54,23 @@ impl Upgrade {
     /// Those that the next step of `run` would begin.
     pub(crate) fn pending(job: &Job, run: &Run) -> Result<Vec<Self>> {
         let (mut unseen, mut pending) = (Vec::from_iter(&job.envs), Vec::new());
-        for step in (1..=run.last_step()).rev().take(LOOK_BACK) {
+        let next = run.last_step() + 1;
+        let rules = if next > 1 { run.manifest(next - 1)?.provenance.rules } else { RULES };
+        if rules != RULES {
+            pending.push(Self { step: next, env: None, from: rules.to_string(), to: RULES.to_string() });
+        }
+        for step in (1..next).rev().take(LOOK_BACK) {
             let (episodes, noted) = (run.episodes(step)?, Self::at(run, step)?);
             let versions = episodes.iter().map(|it| (&it.env_id, &it.env_version));
-            for (id, from) in versions.chain(noted.iter().map(|it| (&it.env, &it.to))) {
+            for (id, from) in versions.chain(noted.iter().filter_map(|it| Some((it.env.as_ref()?, &it.to)))) {
                 for env in unseen.extract_if(.., |env| env.config.id() == id) {
-                    let (step, to) = (run.last_step() + 1, env.environment.version().to_string());
-                    pending.extend((*from != to).then(|| Self { step, env: id.clone(), from: from.clone(), to }));
+                    let to = env.environment.version().to_string();
+                    pending.extend((*from != to).then(|| Self {
+                        step: next,
+                        env: Some(id.clone()),
+                        from: from.clone(),
+                        to,
+                    }));
                 }
             }
             if unseen.is_empty() {
