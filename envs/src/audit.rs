@@ -2,13 +2,14 @@
 
 mod alike;
 mod lazy;
+mod python;
 mod wordings;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rayon::prelude::*;
-use rlvr_verifiers::{Attempt, Subject, Verdict};
+use rlvr_verifiers::{Attempt, Verdict};
 
 pub use self::lazy::{Earned, Lazy};
 pub use self::wordings::Worded;
@@ -48,9 +49,10 @@ pub fn audit(loaded: &Loaded, limit: Option<usize>) -> Report {
         wordings: Vec::new(),
         findings: Vec::new(),
     };
-    if let Some(finding) = hanging(env) {
+    if let Some(finding) = python::hanging(env) {
         return Report { findings: vec![finding], ..report };
     }
+    report.findings = python::misread(env);
     let mut found: BTreeMap<Problem, (Severity, usize, Vec<Case>)> = BTreeMap::new();
     // Each split is weighed alone, so that a sound one cannot hide a broken one.
     for taskset in [&env.train, &env.eval] {
@@ -114,20 +116,20 @@ impl Loaded {
         report
     }
 
+    /// What in the [`audit`] of the Python rewards would make an evaluation's figures wrong.
+    pub fn misread_rewards(&self) -> Vec<String> {
+        python::misread(&self.inner).into_iter().map(|finding| finding.summary).collect()
+    }
+
+    /// Of those, the default thresholds that the replies scored so far have shown to be too low.
+    pub fn low_thresholds(&self) -> Vec<String> {
+        self.inner.rewards.low_thresholds().collect()
+    }
+
     /// Only the lazy policies of a [`check`](Self::check).
     pub fn lazy(&self, limit: Option<usize>) -> Lazy {
         lazy::measure(&self.inner, limit.unwrap_or(usize::MAX)).0
     }
-}
-
-/// Gives each Python reward one ordinary reply to the first task, and stops at the first that does not come back.
-fn hanging(env: &Assembled) -> Option<Finding> {
-    let task = (!env.train.is_empty() && !env.rewards.python.is_empty()).then(|| env.train.at(0))?;
-    let subject = Subject { prompt: &task.prompt, columns: &task.columns };
-    let like = Attempt { completion_ids: Some(Vec::new()), ..follow(env, &task, 0, 1, Vec::new()).ok()?.attempt };
-    let loss = env.rewards.python.iter().find(|reward| reward.hangs(subject, &like))?.first_loss()?;
-    let summary = format!("{loss} on an ordinary reply to {}; mend the reward, or raise its `timeout`", task.id);
-    Some(Finding { severity: Severity::Fatal, check: "ungradable", summary, cases: Vec::new() })
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -175,6 +177,11 @@ impl Problem {
         let (check, what, advice) = match self {
             Self::OracleFails => ("oracle", "the gold answer does not pass".into(), "mend or remove those rows"),
             Self::NoOracle => ("no_oracle", "no solution is known".into(), "nothing shows that they can be passed"),
+            Self::Ungradable if !env.rewards.python.is_empty() => (
+                "ungradable",
+                "no answer can be graded".into(),
+                "mend the reward or those rows; a reward should give a reply that it cannot read its lowest value",
+            ),
             Self::Ungradable => ("ungradable", "no answer can be graded".into(), "mend the reward or those rows"),
             Self::Undecided => ("no_check", "no answer can pass".into(), "add the reward for them to `passed_by`"),
             Self::EmptyPasses => ("empty", "an empty answer passes".into(), lenient),

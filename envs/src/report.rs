@@ -44,7 +44,8 @@ impl Case {
 pub struct Finding {
     pub severity: Severity,
     /// A stable name for scripts: `oracle`, `no_oracle`, `ungradable`, `empty`, `echo`, `cheat`, `constant`, `no_check`,
-    /// `no_options`, `text_only`, `mangled`, `lazy`, `wording`, `duplicate` or `overlap`, or one that the caller adds.
+    /// `no_options`, `text_only`, `mangled`, `lazy`, `wording`, `threshold`, `column_type`, `duplicate` or `overlap`, or one
+    /// that the caller adds.
     pub check: &'static str,
     pub summary: String,
     pub cases: Vec<Case>,

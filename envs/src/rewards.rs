@@ -1,10 +1,13 @@
 //! An environment's weighted list of rewards, and how their verdicts add up to one.
 
+mod scale;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rlvr_verifiers::{Assessment, Attempt, Detail, PythonReward, Subject, TurnRewards, Verdict, Verifier};
 
+use self::scale::Scale;
 use crate::config::{EnvConfig, Method, Reward, RewardKind, Table};
 use crate::environment::{Part, Score};
 use crate::error::Error;
@@ -32,6 +35,7 @@ struct Entry {
     /// It has a say in `passed`.
     decides: bool,
     verifier: Arc<dyn Verifier>,
+    scale: Option<Scale>,
 }
 
 /// Stands in for the skipped reward of this name.
@@ -96,12 +100,14 @@ impl Rewards {
         let (table, deciders) = (&config.0, config.0.deciders());
         let mut starter = Starter { table, context, digests: BTreeMap::new(), python: Vec::new() };
         let entry = |reward: &Reward| {
+            let (decides, most) = (deciders.contains(&reward.name()), reward.range().1);
             Ok(Entry {
                 kind: reward.kind,
                 name: reward.name().to_owned(),
                 weight: reward.weight(),
-                most: reward.range().1,
-                decides: deciders.contains(&reward.name()),
+                most,
+                decides,
+                scale: (decides && reward.has_default_threshold()).then(|| Scale::new(reward.name(), most)),
                 verifier: starter.start(reward, reward.name())?,
             })
         };
@@ -124,6 +130,19 @@ impl Rewards {
         self.python.iter().find_map(|reward| reward.first_loss())
     }
 
+    /// Takes note of what a function gave to replies that were not scored here.
+    pub fn see(&self, reward: &PythonReward, values: impl Iterator<Item = f64>) {
+        let entry = self.entries.iter().find(|entry| std::ptr::addr_eq(&*entry.verifier, reward));
+        if let Some(scale) = entry.and_then(|entry| entry.scale.as_ref()) {
+            values.for_each(|value| scale.see(value));
+        }
+    }
+
+    /// What to tell the user of each default `threshold` that has so far proved too low.
+    pub fn low_thresholds(&self) -> impl Iterator<Item = String> {
+        self.entries.iter().filter_map(|entry| entry.scale.as_ref()?.fault())
+    }
+
     pub fn checker(&self) -> Option<&dyn Verifier> {
         self.decider().map(|entry| &*entry.verifier)
     }
@@ -133,10 +152,10 @@ impl Rewards {
             self.entries.iter().map(|entry| entry.verifier.assess(subject, attempts).into_iter()).collect();
         let mut next = || {
             let mut score = Score::from(Verdict::ungradable(UNDECIDED));
-            for (entry, assessments) in self.entries.iter().zip(&mut assessments) {
-                let own = assessments.next();
-                entry.add(&mut score, own.unwrap_or_else(|| Verdict::ungradable("the reward gave no verdict").into()));
-            }
+            let missing = || Verdict::ungradable("the reward gave no verdict").into();
+            let mut found = Vec::from_iter(assessments.iter_mut().map(|own| own.next().unwrap_or_else(missing)));
+            self.excuse_omissions(&mut found);
+            self.entries.iter().zip(found).for_each(|(entry, own)| entry.add(&mut score, own));
             score
         };
         let mut scores: Vec<Score> = attempts.iter().map(|_| next()).collect();
@@ -146,6 +165,20 @@ impl Rewards {
         }
         cap_forfeits(&mut scores);
         scores
+    }
+
+    /// A `None` means "not my task" where a reward that decides has scored that very reply. A function that has shown
+    /// the task to be its own is let off only by a pass that makes its own check needless, or `None` would dodge a penalty.
+    fn excuse_omissions(&self, found: &mut [Assessment]) {
+        let checks = || self.entries.iter().zip(&*found).filter(|(entry, _)| entry.decides).map(|(_, it)| &it.verdict);
+        let (is_scored, is_passed) = (checks().any(is_answer), checks().any(is_pass));
+        for (entry, own) in self.entries.iter().zip(found) {
+            let excused =
+                own.omission.take().filter(|it| (is_scored && !it.is_own_task) || (is_passed && entry.decides));
+            if let Some(omission) = excused {
+                own.verdict = omission.abstention;
+            }
+        }
     }
 
     /// Each entry with its verdict.
@@ -179,9 +212,9 @@ impl Rewards {
         if !reward.is_finite() {
             return Verdict::ungradable("the weighted sum of the rewards is not a finite number");
         }
-        // The first that fails, or else the first.
+        // The first that passes, or else the first.
         let answers = self.checks(score).filter(|verdict| !verdict.is_abstention());
-        let deciding = answers.min_by_key(|verdict| matches!(verdict, Verdict::Scored { passed: true, .. }));
+        let deciding = answers.min_by_key(|verdict| !is_pass(verdict));
         match forfeit.or(deciding) {
             Some(Verdict::Scored { passed, reason, .. }) => {
                 Verdict::Scored { reward, passed: *passed, reason: reason.clone() }
@@ -194,8 +227,12 @@ impl Rewards {
 }
 
 impl Entry {
-    fn add(&self, score: &mut Score, Assessment { mut verdict, details, by_turn, logged }: Assessment) {
+    fn add(&self, score: &mut Score, Assessment { mut verdict, details, by_turn, logged, .. }: Assessment) {
         let Self { name, weight, .. } = self;
+        if let (Some(scale), Verdict::Scored { reward, passed: true, .. }) = (&self.scale, &verdict) {
+            scale.see(*reward);
+            scale.warn();
+        }
         // A forfeit must not be a way around a penalty.
         let is_penalised = verdict.is_forfeit() && *weight < 0.0;
         if let (Verdict::Scored { reward, .. }, true) = (&mut verdict, is_penalised) {
@@ -212,6 +249,10 @@ impl Entry {
         }));
         score.logged.extend(logged);
     }
+}
+
+fn is_pass(verdict: &Verdict) -> bool {
+    matches!(verdict, Verdict::Scored { passed: true, .. })
 }
 
 fn is_answer(verdict: &Verdict) -> bool {

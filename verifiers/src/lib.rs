@@ -27,7 +27,7 @@ pub use length::{LengthUnit, LengthVerifier, OverlongVerifier};
 pub use math::{
     AnswerFormat, ChoiceVerifier, CountdownVerifier, GoldReading, MathVerifier, MultipleChoice, listed_options,
 };
-pub use python::{IMPORTS as PYTHON_IMPORTS, PythonReward, PythonRewardError, PythonSettings};
+pub use python::{IMPORTS as PYTHON_IMPORTS, Probe, PythonReward, PythonRewardError, PythonSettings};
 pub use response::{ReasoningMark, Response};
 pub use rubric::{Check, Criterion, Means, Rubric, Schema, Span};
 pub use sandbox::{ProgramLog, Sandbox, SandboxConfig, SandboxError, SandboxMode, trusted_environment};
@@ -35,7 +35,8 @@ pub use snippet::run_snippet;
 pub use terminal::{Terminal, TerminalTask, Workspace};
 pub use turns::TurnRewards;
 pub use verifier::{
-    Assessment, Attempt, Detail, Exchange, Instance, Message, Readings, Subject, TrainerState, Verdict, Verifier,
+    Assessment, Attempt, Detail, Exchange, Instance, Message, Omission, Readings, Subject, TrainerState, Verdict,
+    Verifier,
 };
 
 /// Compiles a pattern that is part of the source.

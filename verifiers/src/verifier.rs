@@ -171,6 +171,17 @@ pub struct Assessment {
     pub by_turn: Vec<f64>,
     /// What a Python reward gave to `log_metric` and `log_extra`.
     pub logged: Map<String, Value>,
+    /// Where a Python reward returned `None`.
+    pub omission: Option<Omission>,
+}
+
+/// What is needed to excuse a `None`, given the verdicts of the other rewards.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Omission {
+    /// The verdict if it is excused.
+    pub abstention: Verdict,
+    /// The function passes some reply to the task, or tells two apart. One value for all may be a check of the format.
+    pub is_own_task: bool,
 }
 
 /// A verdict on one criterion or one turn.
@@ -184,7 +195,7 @@ pub struct Detail {
 
 impl From<Verdict> for Assessment {
     fn from(verdict: Verdict) -> Self {
-        Self { verdict, details: Vec::new(), by_turn: Vec::new(), logged: Map::new() }
+        Self { verdict, details: Vec::new(), by_turn: Vec::new(), logged: Map::new(), omission: None }
     }
 }
 

@@ -15,7 +15,7 @@ impl Table {
         }
     }
 
-    /// An episode passes if those of them pass that answer its task.
+    /// An episode passes if one of them passes it.
     pub fn deciders(&self) -> Vec<&str> {
         self.passed_by.as_ref().map_or_else(|| self.candidates(), |names| names.iter().map(String::as_str).collect())
     }

@@ -77,6 +77,8 @@ pub(crate) struct Reward {
     timeout: Option<f64>,
     workers: Option<usize>,
     pub threshold: Option<f64>,
+    #[serde(skip)]
+    threshold_is_default: Origin,
     max_reward: Option<f64>,
     buffer: Option<u64>,
     pub(super) noise: Option<f64>,
@@ -84,6 +86,16 @@ pub(crate) struct Reward {
     pub(super) judge: Option<String>,
     pub(super) min_agreement: Option<f64>,
     pub(super) criteria: Option<Vec<CriterionConfig>>,
+}
+
+/// Where a value came from, which does not make two configs differ.
+#[derive(Clone, Copy, Debug, Default)]
+struct Origin(bool);
+
+impl PartialEq for Origin {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 /// A reward whose keys have been checked.
@@ -112,6 +124,7 @@ impl Reward {
             timeout: None,
             workers: None,
             threshold: None,
+            threshold_is_default: Origin(false),
             max_reward: None,
             buffer: None,
             noise: None,
@@ -148,6 +161,7 @@ impl Reward {
             }
             RewardKind::Python => {
                 self.timeout.get_or_insert(60.0);
+                self.threshold_is_default.0 |= self.threshold.is_none();
                 self.threshold.get_or_insert(*self.max_reward.get_or_insert(1.0));
             }
         }
@@ -159,6 +173,11 @@ impl Reward {
 
     pub fn weight(&self) -> f64 {
         self.weight.unwrap_or_default()
+    }
+
+    /// Never so in a stored config, which has the threshold that it ran with.
+    pub fn has_default_threshold(&self) -> bool {
+        self.threshold_is_default.0
     }
 
     /// The least and the most that it gives, before its weight.

@@ -4,24 +4,23 @@
 //! fails again, but answers an input known to be good, the episode is forfeit. Nothing that other episodes did enters
 //! into this, and so a replay decides the same.
 
+mod good_input;
+
 use std::collections::BTreeMap;
 use std::mem::discriminant;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use rlvr_verifiers::{Instance, Message, Response, Verdict};
+use rlvr_verifiers::{Instance, Message, Verdict};
 use serde_json::Value;
 
 use super::pool::Place;
 use super::{breakdown, lock};
 use crate::action::{Action, Call};
-use crate::arguments;
 use crate::environment::Task;
 use crate::toolset::{Reply, Session, Toolset};
 
-/// A reply that a sound program can take, if only as a wrong one.
-const PLAIN: &str = "1";
 /// The most times that an episode is played again for one failure.
 const RETRIES: usize = 3;
 /// How many of a program's forfeits are logged.
@@ -157,45 +156,6 @@ impl<P: Outside> Examiner<P> {
             }
         }
     }
-
-    fn parameters(&self, name: &str) -> Option<&Value> {
-        let mut functions = self.program.schemas().iter().map(|tool| &tool["function"]);
-        Some(&functions.find(|function| function["name"] == name)?["parameters"])
-    }
-
-    /// What an episode of these actions asks of the program.
-    fn requests(&self, actions: &[Action]) -> Vec<Request> {
-        let reply = |action: &Action| Some(action.response().and_then(Response::reply)?.to_owned());
-        let fits = |call: &&Call| self.parameters(&call.name).is_some_and(|it| arguments::check(call, it).is_ok());
-        let mut requests = Vec::new();
-        for action in actions {
-            requests.extend(action.calls.iter().filter(fits).cloned().map(Request::Call));
-            requests.extend(reply(action).map(Request::Message));
-        }
-        requests.push(Request::Finish(actions.last().and_then(reply).unwrap_or_default()));
-        requests
-    }
-
-    /// Whether the program answers a request like `failed` that is known to be good. The oracle has the last word,
-    /// since a plain input may never reach the part of the program that is down.
-    fn takes_good_input(&self, task: &Task, seed: u64, failed: &Request) -> Result<bool, String> {
-        let oracle = self.program.oracle(task, Place::Spare).ok().flatten();
-        let mut good = oracle.map(|actions| self.requests(&actions)).unwrap_or_default();
-        match good.iter().rposition(|request| request.is_like(failed)) {
-            Some(last) => good.truncate(last + 1),
-            None => {
-                good = vec![match failed {
-                    Request::Call(Call { name, .. }) => {
-                        let arguments = self.parameters(name).map(arguments::plain).unwrap_or_default();
-                        Request::Call(Call { name: name.clone(), arguments })
-                    }
-                    Request::Message(_) => Request::Message(PLAIN.to_owned()),
-                    Request::Finish(_) => Request::Finish(PLAIN.to_owned()),
-                }];
-            }
-        }
-        Ok(self.play(task, seed, &Vec::from_iter(&good))?.play.is_ok())
-    }
 }
 
 /// A program whose failures are examined.
@@ -279,6 +239,7 @@ impl<P: Outside> Episode<P> {
         let again = examiner.play_again(&self.task, self.seed, &[&earlier[..], &[failed]].concat(), &cause);
         let Tried { play, opening, mut answers } = again.map_err(|_| give_up(cause.clone()))?;
         let is_up = earlier.iter().take(answers.len()).any(|request| request.is_like(failed));
+        let is_repeated = play.as_ref().err() == Some(&cause);
         if let Ok(play) = play {
             let answer = answers.pop();
             if opening == self.opening && answers.iter().eq(known) {
@@ -292,7 +253,10 @@ impl<P: Outside> Episode<P> {
             }
         } else if !is_up {
             let asked_at = Instant::now();
-            if !examiner.takes_good_input(&self.task, self.seed, failed).map_err(|_| give_up(cause.clone()))? {
+            let is_blamed =
+                examiner.takes_good_input(&self.task, self.seed, failed).map_err(|_| give_up(cause.clone()))?
+                    || (is_repeated && examiner.misses_a_call(&self.task, self.seed, &earlier, failed, &cause));
+            if !is_blamed {
                 if asked_at.elapsed() >= manner.timeout {
                     give_up(cause.clone());
                 }

@@ -1,12 +1,12 @@
 //! Several Python rewards together: which decides, which abstains, and what a reply earns by breaking one.
 
-use rlvr_envs::{Action, Attempt, Split, audit, play};
+use rlvr_envs::{Action, Attempt, Severity, Split, audit, play};
 use serde_json::json;
 
 use crate::{Folder, assert_refused, outcome};
 
 const REWARDS: &str = r#"
-import os, time
+import json, os, random, re, time
 
 def texts(completions):
     return [completion[-1]["content"] for completion in completions]
@@ -33,6 +33,40 @@ sums, words = for_kind("sum"), for_kind("word")
 def finished(completions, answer, kind, **_):
     """Like TRL's `reasoning_accuracy_reward`, it gives 0 before it looks at the task."""
     return [0 if "</think>" not in text else 1 if kind[0] == "sum" else None for text in texts(completions)]
+
+def tagged(wanted, malformed):
+    pattern = re.compile(wanted.upper() + r"=\s*(\w+)")
+    def reward(completions, answer, kind, **_):
+        found = [pattern.search(text) for text in texts(completions)]
+        return [malformed if not it else float(it[1] == answer[0]) if kind[0] == wanted else None for it in found]
+    return reward
+
+sum_tag, word_tag, stern_sum_tag = tagged("sum", 0), tagged("word", 0), tagged("sum", -1)
+
+def as_json(completions, answer, **_):
+    return [1 if json.loads(text)["total"] == answer[0] else -1 for text in texts(completions)]
+
+def unparsed_is_none(completions, answer, **_):
+    found = [re.search(r"(?i)^(?:so|thus)\s+\[(\d+)\]", text) for text in texts(completions)]
+    return [it and (1 if it[1] == answer[0] else -1) for it in found]
+
+def after_marker(completions, answer, **_):
+    return [1 if text.split("Final:")[1] == answer[0] else -1 for text in texts(completions)]
+
+def graded(completions, answer, **_):
+    return [3 if text == answer[0] else float(text.isdigit()) for text in texts(completions)]
+
+def double(**given):
+    return [2 * (reward == 3) for reward in graded(**given)]
+
+def secretive(completions, **_):
+    return [{"fair!": 1, "good!": 2}.get(text, 0) for text in texts(completions)]
+
+def as_number(completions, answer, **_):
+    return [text.isdigit() and int(text) == answer[0] for text in texts(completions)]
+
+def chance(completions, **_):
+    return [random.random() for _ in completions]
 
 def broken(completions, missing):
     pass
@@ -61,6 +95,28 @@ class Counter:
 
     def _is_done(self):
         return sum(self.added) == 4
+
+class Form:
+    def reset(self, answer, kind, **_):
+        self.answer, self.kind = answer, kind
+
+    def note(self) -> str:
+        """Does nothing."""
+        return "ok"
+
+    def submit(self, text: str) -> str:
+        """Submits.
+
+        Args:
+            text: A name, a comma and the answer.
+        """
+        self.text = text
+        return "ok"
+
+    def get_reward(self):
+        if self.kind == "song":
+            raise ConnectionError("no judge")
+        return float(self.text.split(",")[1] == self.answer)
 
 def done(environments, completions, **_):
     call = {"type": "function", "function": {"name": "add", "arguments": {"n": 4}}}
@@ -121,6 +177,83 @@ fn none_leaves_a_task_to_the_other_rewards() {
     assert!(report.has_faults() && report.to_string().contains("passed_by"), "{report}");
     let early = table("passed_by = ['words']", &["finished", "words"]);
     assert_eq!(score(&early, 1, &["cold", "</think>", "8"]), "1! 0 0");
+}
+
+#[test]
+fn rewards_that_check_the_format_first_leave_each_other_their_tasks() {
+    let tags = table("passed_by = ['sum_tag', 'word_tag']", &["sum_tag", "word_tag"]);
+    assert_eq!(score(&tags, 0, &["SUM=7", "SUM=8", "WORD=7", "7"]), "1! 0 0 0");
+    assert_eq!(score(&tags, 1, &["WORD=cold"]), "1!");
+    for passed_by in ["passed_by = ['stern_sum_tag', 'word_tag']", "passed_by = ['word_tag']"] {
+        let stern = table(passed_by, &["stern_sum_tag", "word_tag"]);
+        assert_eq!(score(&stern, 1, &["SUM=1 WORD=cold", "SUM=1 WORD=hot", "cold"]), "1! 0 -1");
+    }
+    // On its own task, a function's None is no way around its penalty.
+    let own = table("passed_by = ['unparsed_is_none', 'word_tag']", &["unparsed_is_none", "word_tag"]);
+    assert_eq!(score(&own, 0, &["So [7]", "So [8]", "no idea"]), "1! -1 -1");
+    assert_eq!(score(&own, 0, &["no idea"]), "-1");
+}
+
+#[test]
+fn a_lone_reply_forfeits_a_reward_with_a_format_of_its_own() {
+    for reward in ["as_json", "unparsed_is_none", "after_marker"] {
+        assert_eq!(score(&table("", &[reward]), 0, &["no idea"]), "-1", "{reward}");
+        assert_eq!(fatal(reward), [""; 0], "{reward}");
+    }
+    assert_eq!(score(&table("passed_by = ['unparsed_is_none']", &["unparsed_is_none", "tidy"]), 0, &["No."]), "0");
+}
+
+/// The findings that stop training with this reward, on tasks from a CSV.
+fn fatal(reward: &str) -> Vec<String> {
+    let folder = Folder::with(&[("r.py", REWARDS.as_bytes()), ("t.csv", b"question,answer\n3 + 4?,7\n1 - 1?,0\n")]);
+    let report = audit(&folder.load(&table("", &[reward]).replace("t.json", "t.csv")).unwrap(), None);
+    let fatal = report.findings.into_iter().filter(|finding| finding.severity == Severity::Fatal);
+    fatal.map(|finding| format!("{}: {}", finding.check, finding.summary)).collect()
+}
+
+#[test]
+fn a_default_threshold_that_passes_partial_credit_is_refused() {
+    assert!(matches!(&fatal("graded")[..], [it] if it.starts_with("threshold") && it.contains("`max_reward = 3`")));
+    for sound in ["graded, max_reward = 3", "graded, threshold = 1", "double"] {
+        assert_eq!(fatal(sound), [""; 0], "{sound}");
+    }
+    assert_eq!(score(&table("", &["graded, max_reward = 3"]), 0, &["7", "8"]), "3! 1");
+
+    let loaded = folder().load(&table("", &["secretive"])).unwrap();
+    assert!(loaded.misread_rewards().is_empty());
+    let env = &loaded.environment;
+    env.score(&env.tasks(Split::Train).at(0), &["fair!", "good!"].map(Attempt::text));
+    assert!(loaded.low_thresholds()[0].contains("`max_reward = 2`"));
+}
+
+#[test]
+fn a_reward_that_wants_numbers_from_a_csv_is_refused() {
+    assert!(
+        matches!(&fatal("as_number")[..], [it] if it.starts_with("column_type") && it.contains("`answer` is \"7\""))
+    );
+    for sound in ["exact", "double", "chance", "tidy"] {
+        assert_eq!(fatal(sound), [""; 0], "{sound}");
+    }
+}
+
+#[test]
+fn a_class_whose_reward_needs_a_call_fails_an_episode_without_it() {
+    let env =
+        folder().load("kind = 'external'\ntasks = 't.json'\nexternal = { class = 'r.py:Form' }").unwrap().environment;
+    let (note, submit) = (Action::call("note", json!({})), Action::call("submit", json!({"text": "a,7"})));
+    for (task, calls, expected) in [
+        (0, vec![], Some((0.0, false))),
+        (0, vec![note.clone()], Some((0.0, false))),
+        (0, vec![submit.clone()], Some((1.0, true))),
+        // Its judge is down.
+        (2, vec![submit], None),
+        (2, vec![note], None),
+    ] {
+        let task = env.tasks(Split::Train).at(task);
+        let mut script = calls.into_iter().chain([Action::say("Done.")]);
+        let played = play(&*env, &task, 0, 3, |_| Ok(script.next())).unwrap();
+        assert_eq!(outcome(&env.score(&task, &[played.attempt])[0].verdict), expected);
+    }
 }
 
 #[test]

@@ -28,7 +28,7 @@ fn the_reward_is_the_weighted_sum_and_passing_is_the_check_alone() {
         (python, "8", 2, Some((0.5, true))),
         (python, "7", 1, Some((0.25, false))),
         (&format!("{python}, {{ kind = 'correct' }}"), "8", 4, Some((1.0, false))),
-        (&format!("{python}, {{ kind = 'correct' }}"), "7", -1, None),
+        (&format!("{python}, {{ kind = 'correct' }}"), "7", -1, Some((1.0, true))),
     ] {
         let row = json!([{"question": "3+4?", "answer": "7", "level": level, "response": response}]);
         assert_eq!(graded(&format!("kind = 'math'\nreward = [{rewards}]"), row).unwrap(), [expected], "{rewards}");

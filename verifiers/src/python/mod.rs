@@ -13,10 +13,10 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use self::request::{controls, request};
+use self::request::{Controls, controls, request};
 use self::workers::{Code, Imports, Lost, Reply, Returned, Workers};
 use crate::sandbox::Interpreter;
-use crate::{Assessment, Attempt, Subject, Verdict, Verifier};
+use crate::{Assessment, Attempt, Omission, Subject, Verdict, Verifier};
 
 /// The source of the module that finds the user's own modules that a Python file imports.
 pub const IMPORTS: &str = include_str!("rlvr_imports.py");
@@ -50,6 +50,27 @@ pub struct PythonReward {
     logged: Mutex<HashSet<String>>,
 }
 
+/// What a function gives the control replies that state a task's gold, and the same with a wrong answer.
+#[derive(Debug, Default, PartialEq)]
+pub struct Probe {
+    right: Vec<f64>,
+    wrong: Vec<f64>,
+    is_penalty: bool,
+}
+
+impl Probe {
+    pub fn values(&self) -> impl Iterator<Item = f64> {
+        self.right.iter().chain(&self.wrong).copied()
+    }
+
+    /// Whether the gold, in some format, does better than the wrong answer in any.
+    pub fn favours_gold(&self) -> bool {
+        let sign = if self.is_penalty { -1.0 } else { 1.0 };
+        let best = |values: &[f64]| values.iter().map(|value| sign * value).fold(f64::NEG_INFINITY, f64::max);
+        best(&self.right) > best(&self.wrong)
+    }
+}
+
 /// What came of one completion. A text is the rest of a sentence about the function.
 #[derive(Clone)]
 enum Answer {
@@ -57,6 +78,12 @@ enum Answer {
     /// `None` or NaN.
     Nothing,
     Failure(String),
+}
+
+impl Answer {
+    fn number(&self) -> Option<f64> {
+        if let Self::Number(number) = self { Some(*number) } else { None }
+    }
 }
 
 /// With what the function logged.
@@ -114,6 +141,11 @@ impl PythonReward {
         })
     }
 
+    /// As in `reward.py:score`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// SHA-256, in hex, of the user's own modules that the file imports, or may once it is called.
     pub fn imports_digest(&self) -> &str {
         &self.workers.code.imports.digest
@@ -126,8 +158,17 @@ impl PythonReward {
 
     /// Makes one call with an ordinary reply to the task, and says whether it ran out of time.
     pub fn hangs(&self, subject: Subject<'_>, like: &Attempt) -> bool {
-        let call = self.call(subject, &[&controls(subject, like)[0]], Whose::Control);
+        let call = self.call(subject, &[&controls(subject, like, &[]).right[0]], Whose::Control);
         matches!(call, Err(Failed::Lost(Lost::Late(_))))
+    }
+
+    /// It is empty once a call has been lost, since each further one might take as long.
+    pub fn probe(&self, subject: Subject<'_>, like: &Attempt) -> Probe {
+        let Some(Ok([right, wrong])) = self.first_loss().is_none().then(|| self.controls(subject, like)) else {
+            return Probe::default();
+        };
+        let numbers = |answers: Vec<Answer>| answers.iter().filter_map(Answer::number).collect();
+        Probe { right: numbers(right), wrong: numbers(wrong), is_penalty: self.settings.is_penalty }
     }
 
     fn call(&self, subject: Subject<'_>, attempts: &[&Attempt], whose: Whose) -> Result<Vec<Found>, Failed> {
@@ -196,29 +237,32 @@ impl PythonReward {
         Ok(found)
     }
 
-    fn controls(&self, subject: Subject<'_>, like: &Attempt) -> Result<Vec<Answer>, String> {
-        let controls = controls(subject, like);
-        let controls = Vec::from_iter(&controls);
-        let found =
-            self.call(subject, &controls, Whose::Control).or_else(|_| self.apart(subject, &controls, Whose::Control));
-        Ok(found?.into_iter().map(|(answer, _)| answer).collect())
+    /// The answers to the right controls, and to the wrong ones.
+    fn controls(&self, subject: Subject<'_>, like: &Attempt) -> Result<[Vec<Answer>; 2], String> {
+        let Controls { right, wrong } = controls(subject, like, &self.workers.code.imports.formats);
+        let all = Vec::from_iter(right.iter().chain(&wrong));
+        let found = self.call(subject, &all, Whose::Control).or_else(|_| self.apart(subject, &all, Whose::Control))?;
+        let mut answers = found.into_iter().map(|(answer, _)| answer);
+        Ok([answers.by_ref().take(right.len()).collect(), answers.collect()])
     }
 
     /// Nothing is remembered from other groups, so a replay comes to the same verdicts.
     fn decide(&self, subject: Subject<'_>, attempts: &[Attempt]) -> Result<Vec<Assessment>, String> {
-        let number = |answer: &Answer| if let Answer::Number(number) = answer { Some(*number) } else { None };
         let like = attempts.iter().find(|attempt| attempt.instance.is_some()).unwrap_or(&attempts[0]);
         let found = self.answers(subject, &Vec::from_iter(attempts), like)?;
-        let mut numbers = Vec::from_iter(found.iter().filter_map(|(answer, _)| number(answer)));
+        let mut numbers = Vec::from_iter(found.iter().filter_map(|(answer, _)| answer.number()));
         let scores_others = !numbers.is_empty();
-        let controls = if numbers.len() < found.len() { self.controls(subject, like)? } else { Vec::new() };
-        numbers.extend(controls.iter().filter_map(number));
+        let controls = if numbers.len() < found.len() { self.controls(subject, like)?.concat() } else { Vec::new() };
+        numbers.extend(controls.iter().filter_map(Answer::number));
         // Many functions give 0 to a reply in the wrong format before they look at the task, so that alone shows nothing.
-        let knows_task = controls.first().and_then(number).is_some() || numbers.iter().any(|&number| number != 0.0);
+        let knows_task =
+            controls.first().and_then(Answer::number).is_some() || numbers.iter().any(|&number| number != 0.0);
         let works = knows_task || scores_others || matches!(controls.first(), Some(Answer::Nothing));
+        let is_own_task = numbers.iter().any(|&number| number != numbers[0] || number >= self.settings.threshold);
         let worst = numbers.into_iter().fold(0.0, if self.settings.is_penalty { f64::max } else { f64::min });
 
         let name = &self.name;
+        let abstention = || Verdict::abstention(format!("{name} returned None or NaN"));
         let verdict = |answer| match answer {
             Answer::Number(reward) => Verdict::Scored {
                 reward,
@@ -226,11 +270,16 @@ impl PythonReward {
                 reason: format!("{name} returned {reward}"),
             },
             Answer::Nothing if knows_task => Verdict::forfeit(worst, format!("{name} returned None or NaN")),
-            Answer::Nothing => Verdict::abstention(format!("{name} returned None or NaN")),
+            Answer::Nothing => abstention(),
             Answer::Failure(cause) if works => Verdict::forfeit(worst, format!("{name} {cause}")),
             Answer::Failure(cause) => Verdict::ungradable(format!("{name} {cause}")),
         };
-        Ok(found.into_iter().map(|(answer, logged)| Assessment { logged, ..verdict(answer).into() }).collect())
+        let assess = |(answer, logged)| {
+            let omission =
+                matches!(answer, Answer::Nothing).then(|| Omission { abstention: abstention(), is_own_task });
+            Assessment { logged, omission, ..verdict(answer).into() }
+        };
+        Ok(found.into_iter().map(assess).collect())
     }
 }
 

@@ -9,6 +9,8 @@ const GOLDS: [&str; 8] = ["answer", "solution", "ground_truth", "gold", "target"
 /// The last two are the reply itself in `rlvr grade`.
 const NO_GOLDS: [&str; 5] = ["prompt", "question", "id", "response", "completion"];
 const CONTROL_GOLDS: usize = 2;
+/// Stands for the answer in a format, as in `rlvr_formats.py`.
+const ANSWER: &str = "<<answer>>";
 
 pub(super) fn request(subject: Subject<'_>, attempts: &[&Attempt]) -> Vec<u8> {
     let episode = |attempt: &&Attempt| {
@@ -50,9 +52,15 @@ fn completion(attempt: &Attempt) -> Vec<Value> {
     messages
 }
 
-/// Ordinary replies to the task, right and wrong. They depend on no reply of the policy's, so it cannot spoil them.
-/// The first states the gold in all of the usual formats at once.
-pub(super) fn controls(subject: Subject<'_>, like: &Attempt) -> Vec<Attempt> {
+/// Ordinary replies to the task. They depend on no reply of the policy's, so it cannot spoil them.
+pub(super) struct Controls {
+    /// The first states the gold in all of the usual formats at once.
+    pub right: Vec<Attempt>,
+    pub wrong: Vec<Attempt>,
+}
+
+/// `formats` are those that the function itself seems to look for.
+pub(super) fn controls(subject: Subject<'_>, like: &Attempt, formats: &[String]) -> Controls {
     let is_asked = |text: &str| subject.prompt.iter().any(|message| text.len() > 20 && message.content.contains(text));
     let mut columns = Vec::from_iter(subject.columns);
     columns.sort_by_key(|(name, _)| (GOLDS.iter().position(|gold| gold == name).unwrap_or(GOLDS.len()), *name));
@@ -62,14 +70,22 @@ pub(super) fn controls(subject: Subject<'_>, like: &Attempt) -> Vec<Attempt> {
         Value::Number(number) => Some(number.to_string()),
         _ => None,
     });
-    let bare: Vec<String> = golds.take(CONTROL_GOLDS).chain(["0".to_owned()]).collect();
-    let gold = &bare[0];
-    let dressed = [
-        format!("<think>\nI see.\n</think>\n<answer>{gold}</answer>\n\\boxed{{{gold}}}\nAnswer: {gold}\n#### {gold}"),
-        format!("<think>\nI see.\n</think>\n<answer>{gold}</answer>"),
-        format!("```python\nprint({})\n```", json!(gold)),
-        json!({ "answer": gold }).to_string(),
-    ];
+    let golds = Vec::from_iter(golds.take(CONTROL_GOLDS));
+    let gold = golds.first().map_or("0", String::as_str);
+    let other = if gold.parse() == Ok(0.0) { "1" } else { "0" };
+    let dressed = |answer: &str| {
+        let (quoted, thought) =
+            (json!(answer).to_string(), format!("<think>\nI see.\n</think>\n<answer>{answer}</answer>"));
+        let usual = [
+            format!("{thought}\n\\boxed{{{answer}}}\nAnswer: {answer}\n#### {answer}"),
+            thought,
+            format!("```python\nprint({quoted})\n```"),
+            json!({ "answer": answer }).to_string(),
+            answer.to_owned(),
+        ];
+        let own = |format: &String| format.replace(&format!("\"{ANSWER}\""), &quoted).replace(ANSWER, answer);
+        Vec::from_iter(usual.into_iter().chain(formats.iter().map(own)))
+    };
     // No tokenizer is at hand. The ids are 0 only where the attempt's are, which says that no model sampled them.
     let id = like.completion_ids.as_ref().map(|ids| u32::from(ids.iter().any(|&id| id != 0)));
     let control = |text: String| Attempt {
@@ -81,5 +97,8 @@ pub(super) fn controls(subject: Subject<'_>, like: &Attempt) -> Vec<Attempt> {
         instance: like.instance.as_ref().map(|it| Instance { at_end: it.at_reset.clone(), at_reset: Value::Null }),
         ..Attempt::text(text)
     };
-    dressed.into_iter().chain(bare).map(control).collect()
+    Controls {
+        right: dressed(gold).into_iter().chain(golds.get(1).cloned()).map(control).collect(),
+        wrong: dressed(other).into_iter().map(control).collect(),
+    }
 }

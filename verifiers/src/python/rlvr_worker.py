@@ -23,6 +23,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Callable
 
 import rlvr_channel
+import rlvr_formats
 import rlvr_imports
 import rlvr_state
 
@@ -246,7 +247,11 @@ def main() -> None:
         return send({"Err": f"the file has no function `{name}`; it defines: {', '.join(own) or 'none'}"})
     digest = rlvr_imports.digest(path, source)
     sources = {file: data.decode("latin-1") for file, data in rlvr_imports.sources.items() if file.endswith(".py")}
-    send({"Ok": {"digest": digest, "sources": sources}})
+    formats: list[str] = []
+    # The user's objects may raise anything when they are looked at.
+    with contextlib.suppress(Exception):
+        formats = rlvr_formats.formats(function, {path, *sources})
+    send({"Ok": {"digest": digest, "sources": sources, "formats": formats}})
     state = rlvr_state.fingerprint(function, module)
     while True:
         reply = score(function, json.loads(rlvr_channel.receive()), loop)

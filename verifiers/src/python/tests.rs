@@ -105,14 +105,14 @@ fn a_fault_at_one_reply_is_its_forfeit() {
     let at_five =
         |fault: &str| format!("[{fault} if c[0]['content'] == 'five é' else -len(prompts) for c in completions]");
     for (fault, expected) in [
-        ("1 / 0", "-1 / -6 forfeit: raised ZeroDivisionError"),
-        ("os._exit(3)", "-1 / -6 forfeit: ended with exit"),
-        ("time.sleep(9)", "-1 / -6 forfeit: timed out"),
-        ("None", "-2 / -6 forfeit: returned None"),
-        ("float('nan')", "-2 / -6 forfeit: returned None or NaN"),
-        ("float('inf')", "-2 / -6 forfeit: returned inf"),
+        ("1 / 0", "-1 / -12 forfeit: raised ZeroDivisionError"),
+        ("os._exit(3)", "-1 / -12 forfeit: ended with exit"),
+        ("time.sleep(9)", "-1 / -12 forfeit: timed out"),
+        ("None", "-2 / -12 forfeit: returned None"),
+        ("float('nan')", "-2 / -12 forfeit: returned None or NaN"),
+        ("float('inf')", "-2 / -12 forfeit: returned inf"),
     ] {
-        // The six controls go in one call.
+        // The 12 controls go in one call.
         check(&json!({}), 0.3, &[(&at_five(fault), expected)]);
     }
 }

@@ -11,7 +11,8 @@ use serde_json::{Map, Value, json};
 use super::IMPORTS;
 use crate::sandbox::{Interpreter, Module, Process, Stop, pack};
 
-pub(super) const MODULES: [Module; 3] = [
+pub(super) const MODULES: [Module; 4] = [
+    ("rlvr_formats", include_str!("rlvr_formats.py")),
     ("rlvr_imports", IMPORTS),
     ("rlvr_state", include_str!("rlvr_state.py")),
     ("rlvr_worker", include_str!("rlvr_worker.py")),
@@ -32,12 +33,14 @@ pub(super) struct Code {
     pub imports: Imports,
 }
 
-/// The user's own modules that the file imports.
+/// The user's own modules that the file imports, and what was read from them.
 #[derive(Debug, Default, Deserialize)]
 pub(super) struct Imports {
     pub digest: String,
     /// By path, with a letter for each byte.
     sources: BTreeMap<String, String>,
+    /// The forms of reply that the function seems to look for.
+    pub formats: Vec<String>,
 }
 
 impl Code {

@@ -143,7 +143,7 @@ impl Verifier for Rubric {
                 details
                     .extend(finding.details.into_iter().map(|it| Detail { name: format!("{name}/{}", it.name), ..it }));
             }
-            Assessment { verdict, details, by_turn, logged }
+            Assessment { verdict, details, by_turn, logged, omission: None }
         };
         attempts.iter().map(assess).collect()
     }
