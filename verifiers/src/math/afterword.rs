@@ -34,7 +34,17 @@ impl Prose<'_> {
         let is_offer = at == start && is_last && self.pieces.get(rest.end).is_some_and(|stop| stop.text == "?");
         let follows_value = self.is_math(back(1)) || self.kind(back(1)) == Some(Kind::Comma) && self.is_math(back(2));
         let is_one_clause = rest.clone().all(|at| self.kind(at) != Some(Kind::Comma));
-        is_remark || is_offer || self.is(at, &["because", "since"]) && follows_value && is_one_clause && is_last
+        let is_courtesy =
+            at == start && self.is(at, &["let"]) && self.is(at + 1, &["me"]) && self.is(at + 2, &["know"]);
+        // "15 coins, compared with 120", and "15 coins, which is 105 fewer than before".
+        let compares = self.is(at, &["compared", "assuming"])
+            || self.is(at, &["which"]) && self.is_math(at + 2) && self.is(at + 4, &["than"]);
+        let is_aside = compares && self.kind(back(1)) == Some(Kind::Comma) && (start..at).any(|at| self.is_math(at));
+        is_remark
+            || is_courtesy
+            || is_aside && is_last && is_one_clause
+            || is_offer
+            || self.is(at, &["because", "since"]) && follows_value && is_one_clause && is_last
     }
 
     /// Whether the text from `at` on has the number that came last before it, as a check of that number must.
