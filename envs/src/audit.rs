@@ -118,10 +118,14 @@ impl Loaded {
 
     /// What in the [`audit`] of the Python rewards would make an evaluation's figures wrong.
     pub fn misread_rewards(&self) -> Vec<String> {
-        python::misread(&self.inner).into_iter().map(|finding| finding.summary).collect()
+        python::misread(&self.inner)
+            .into_iter()
+            .filter(|it| it.severity == Severity::Fatal)
+            .map(|it| it.summary)
+            .collect()
     }
 
-    /// Of those, the default thresholds that the replies scored so far have shown to be too low.
+    /// The default thresholds that the replies scored so far have shown to be too low.
     pub fn low_thresholds(&self) -> Vec<String> {
         self.inner.rewards.low_thresholds().collect()
     }

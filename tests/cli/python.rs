@@ -96,13 +96,13 @@ fn only_a_stored_config_goes_by_the_order_of_its_rewards() {
 }
 
 #[test]
-fn training_and_evaluation_refuse_a_default_threshold_that_is_too_low() {
+fn training_and_evaluation_name_a_default_threshold_that_is_too_low() {
     let project = project(r#"reward = [{ kind = "python", function = "graded.py:score" }]"#);
     project.write(
         "graded.py",
         "def score(completions, **_):\n    return [1 + 2 * ('<' in c[0]['content']) for c in completions]",
     );
-    for (command, status) in [("check", 1), ("train", 2), ("eval", 2)] {
+    for (command, status) in [("check", 1), ("train --set steps=1 --set out=low", 0), ("eval", 0)] {
         project.rlvr(&format!("{command} run.toml")).expect(status, &["`max_reward = 3`"]);
     }
     project.train("--set steps=1 --set env.0.reward.0.threshold=3");

@@ -61,7 +61,9 @@ pub(super) fn misread(env: &Assembled) -> Vec<Finding> {
         found
     };
     let mut findings = Vec::from_iter(env.rewards.python.iter().filter_map(|reward| of_reward(reward)));
-    findings.extend(env.rewards.low_thresholds().map(|summary| fatal("threshold", summary)));
+    // A reward with no upper end, such as a length, has no right threshold, and is ordinary in TRL.
+    let low = |summary| Finding { severity: Severity::Warning, ..fatal("threshold", summary) };
+    findings.extend(env.rewards.low_thresholds().map(low));
     findings
 }
 

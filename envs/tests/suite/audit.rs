@@ -72,7 +72,7 @@ fn python_rewards_are_tried() {
     let python = |function: &str| format!("{{ kind = 'python', function = 'r.py:{function}' }}");
     let no_oracle = (Warning, "no_oracle", 0);
     check(&run(&python("always")), &[(Fatal, "empty", 5), (Fault, "echo", 5), no_oracle]);
-    check(&run(&python("long")), &[(Fatal, "threshold", 0), (Fault, "echo", 5), no_oracle]);
+    check(&run(&python("long")), &[(Fault, "echo", 5), (Warning, "threshold", 0), no_oracle]);
     check(&run(&python("broken")), &[(Fatal, "ungradable", 5), no_oracle]);
     check(&run(&format!("{{ kind = 'correct' }}, {}", python("broken"))), &[(Fatal, "ungradable", 5)]);
     check(&run(&format!("{{ kind = 'correct' }}, {}", python("always"))), &[]);

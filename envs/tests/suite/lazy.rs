@@ -84,8 +84,12 @@ fn no_lazy_policy_beats_guessing_on_a_built_in_generator() {
     // These two have no `correct` of their own.
     for entry in catalogue().generators.iter().filter(|entry| !["seeds", "reviews"].contains(&entry.name)) {
         let (name, (kind, rest)) = (entry.name, entry.summary.split_once(", levels 1-").unwrap());
-        // Each of their episodes starts a program.
-        let limit = ["code", "terminal"].contains(&kind).then_some(20);
+        // Their episodes start programs, or copy databases.
+        let limit = match kind {
+            "code" | "terminal" => Some(8),
+            "sql" | "support" => Some(60),
+            _ => None,
+        };
         for level in 1..=rest.split_once(':').unwrap().0.parse::<u32>().unwrap() {
             let keys =
                 format!("kind = '{kind}'\ntasks = '{name}'\nlevel = {level}\ntrain_count = 200\neval_count = 200");

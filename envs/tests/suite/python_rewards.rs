@@ -198,24 +198,24 @@ fn rewards_that_check_the_format_first_leave_each_other_their_tasks() {
 fn a_lone_reply_forfeits_a_reward_with_a_format_of_its_own() {
     for reward in ["as_json", "unparsed_is_none", "after_marker"] {
         assert_eq!(score(&table("", &[reward]), 0, &["no idea"]), "-1", "{reward}");
-        assert_eq!(fatal(reward), [""; 0], "{reward}");
+        assert_eq!(misread(reward), [""; 0], "{reward}");
     }
     assert_eq!(score(&table("passed_by = ['unparsed_is_none']", &["unparsed_is_none", "tidy"]), 0, &["No."]), "0");
 }
 
 /// The findings that stop training with this reward, on tasks from a CSV.
-fn fatal(reward: &str) -> Vec<String> {
+fn misread(reward: &str) -> Vec<String> {
     let folder = Folder::with(&[("r.py", REWARDS.as_bytes()), ("t.csv", b"question,answer\n3 + 4?,7\n1 - 1?,0\n")]);
     let report = audit(&folder.load(&table("", &[reward]).replace("t.json", "t.csv")).unwrap(), None);
-    let fatal = report.findings.into_iter().filter(|finding| finding.severity == Severity::Fatal);
-    fatal.map(|finding| format!("{}: {}", finding.check, finding.summary)).collect()
+    let found = report.findings.into_iter().filter(|it| it.severity == Severity::Fatal || it.check == "threshold");
+    found.map(|finding| format!("{}: {}", finding.check, finding.summary)).collect()
 }
 
 #[test]
-fn a_default_threshold_that_passes_partial_credit_is_refused() {
-    assert!(matches!(&fatal("graded")[..], [it] if it.starts_with("threshold") && it.contains("`max_reward = 3`")));
+fn a_default_threshold_that_passes_partial_credit_is_named() {
+    assert!(matches!(&misread("graded")[..], [it] if it.starts_with("threshold") && it.contains("`max_reward = 3`")));
     for sound in ["graded, max_reward = 3", "graded, threshold = 1", "double"] {
-        assert_eq!(fatal(sound), [""; 0], "{sound}");
+        assert_eq!(misread(sound), [""; 0], "{sound}");
     }
     assert_eq!(score(&table("", &["graded, max_reward = 3"]), 0, &["7", "8"]), "3! 1");
 
@@ -229,10 +229,10 @@ fn a_default_threshold_that_passes_partial_credit_is_refused() {
 #[test]
 fn a_reward_that_wants_numbers_from_a_csv_is_refused() {
     assert!(
-        matches!(&fatal("as_number")[..], [it] if it.starts_with("column_type") && it.contains("`answer` is \"7\""))
+        matches!(&misread("as_number")[..], [it] if it.starts_with("column_type") && it.contains("`answer` is \"7\""))
     );
     for sound in ["exact", "double", "chance", "tidy"] {
-        assert_eq!(fatal(sound), [""; 0], "{sound}");
+        assert_eq!(misread(sound), [""; 0], "{sound}");
     }
 }
 

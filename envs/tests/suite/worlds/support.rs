@@ -45,7 +45,7 @@ fn no_shortcut_through_the_shops_rules_passes() {
 
 /// The oracle's episodes of a level, for requests that are met (or else refused) and hold `wish`.
 fn visits(loaded: &Loaded, are_met: bool, wish: &str) -> Vec<(Task, Vec<Action>)> {
-    let all = tasks(loaded).into_iter().map(|task| (task.clone(), oracle(loaded, &task)));
+    let all = tasks(loaded).iter().map(|task| (task.clone(), oracle(loaded, task)));
     let fits = |(task, gold): &(Task, Vec<Action>)| {
         task.prompt[1].content.contains(wish) && gold.iter().any(|action| calls(action, "refuse")) != are_met
     };

@@ -57,11 +57,9 @@ pub fn eval(config: &Config, options: &EvalOptions, hub: &dyn Hub) -> Result<Res
     if split == Split::Train && !options.train_tasks {
         tracing::warn!("no environment has `eval_tasks`, so this measures training tasks, which are not held out");
     }
-    let sound = |faults: fn(&Loaded) -> Vec<String>| match Vec::from_iter(loaded.iter().flat_map(faults)) {
-        faults if faults.is_empty() => Ok(()),
-        faults => Err(format!("a reward makes the figures wrong: {}", faults.join("\n"))),
-    };
-    sound(Loaded::misread_rewards).map_err(Error::Input)?;
+    if let Some(fault) = loaded.iter().flat_map(Loaded::misread_rewards).next() {
+        return Err(Error::Input(format!("a reward makes the figures wrong: {fault}")));
+    }
     let mut measured = match config.eval.endpoint.clone() {
         Some(endpoint) => of_server(&config, &endpoint, &loaded, split)?,
         None => of_weights(&mut config, options.checkpoint.as_deref(), &loaded, hub)?,
@@ -80,8 +78,8 @@ pub fn eval(config: &Config, options: &EvalOptions, hub: &dyn Hub) -> Result<Res
             Err(error) => tracing::warn!("the episodes are not saved: {error}"),
         }
     }
-    let checked = measured.check().and_then(|()| sound(Loaded::low_thresholds).map_err(Error::Failed));
-    match (checked, &measured.results.saved) {
+    loaded.iter().flat_map(Loaded::low_thresholds).for_each(|doubt| tracing::warn!("{doubt}"));
+    match (measured.check(), &measured.results.saved) {
         (Err(error), Some(dir)) => Err(Error::Failed(format!("{error}. The episodes are in {}", dir.display()))),
         (checked, _) => checked.map(|()| measured.results),
     }
