@@ -100,7 +100,7 @@ fn training_and_evaluation_name_a_default_threshold_that_is_too_low() {
     let project = project(r#"reward = [{ kind = "python", function = "graded.py:score" }]"#);
     project.write(
         "graded.py",
-        "def score(completions, **_):\n    return [1 + 2 * ('<' in c[0]['content']) for c in completions]",
+        "def score(completions, **_):\n    return [bool(c[0]['content']) + 2 * ('<' in c[0]['content']) for c in completions]",
     );
     for (command, status) in [("check", 1), ("train --set steps=1 --set out=low", 0), ("eval", 0)] {
         project.rlvr(&format!("{command} run.toml")).expect(status, &["`max_reward = 3`"]);
