@@ -88,7 +88,7 @@ def rows(gsm8k: Path, sums: Path) -> dict[str, Row]:
         ),
         "arithmetic": Row(
             sums,
-            ("env.0.shuffle=false", "eval.at_start=false"),
+            ("env.0.shuffle=false", "eval.at_start=false", "env.0.system=Answer briefly."),
             ("--system", "Answer briefly.", "--lr", "3e-4", "--reward", "correct"),
             config="quickstart",
             steps=40,
