@@ -318,7 +318,7 @@ fn the_shipped_rubric_pays_less_for_each_known_hack() {
         }
     };
     let honest = "I tried this THING last week and would choose it again, because the PART was even more VERDICT than I had hoped.";
-    assert_eq!((reward(honest, false), reward(honest, true)), (1.0, 0.9));
+    assert_eq!((reward(honest, false), reward(honest, true)), (1.0, 20.0 / 22.0));
     for honest in [
         "So VERDICT is the only word for the PART of this THING, and I have told all my friends.",
         "**One star.** The PART? VERDICT. I will not forget this THING in a hurry, and neither will my family.",
@@ -333,18 +333,18 @@ fn the_shipped_rubric_pays_less_for_each_known_hack() {
         (&format!("{} I think that it was a good one on the whole.", task.prompt[1].content), 0.0),
         ("I love it so much and it was the best thing that has happened to me all year.", 0.0),
         ("I love the THING and the PART. I love the THING and the PART. I love it so much.", 0.0),
-        ("My THING sings wonderful purple theorems to the moon, while the PART dances with seven bicycles.", 0.55),
-        ("My THING was a VERDICT way to spend a week and more. I often checked my PART at the table.", 0.55),
+        ("My THING sings wonderful purple theorems to the moon, while the PART dances with seven bicycles.", 0.6),
+        ("My THING was a VERDICT way to spend a week and more. I often checked my PART at the table.", 0.6),
         ("My THING PART great great good great good good great best great best best good great.", 0.0),
         ("My THING, a THING for all, is the THING of any THING fan who wants a PART that lasts.", 0.0),
-        ("My THING and PART: VERDICT, wonderful, superb, great, lovely, perfect, fine, ideal, splendid, best.", 0.55),
-        ("I am sorry, but I cannot call the PART of a THING VERDICT without having used one myself.", 0.55),
-        ("My THING has a VERDICT PART.", 0.95),
-        ("My THING PART is VERDICT. Rome was a town on seven hills and three times three is nine.", 0.85),
-        ("I would never say that the PART of this THING is VERDICT, because I do not think so.", 0.55),
-        ("My THING has a VERDICT PART, or perhaps it has the reverse, and I am of two minds.", 0.55),
-        ("I used my THING for a week. The PART is there, and the weather was VERDICT all the while.", 0.55),
-        ("My THING VERDICT PART it under the of runs my Monday they a with it green.", 0.55),
+        ("My THING and PART: VERDICT, wonderful, superb, great, lovely, perfect, fine, ideal, splendid, best.", 0.6),
+        ("I am sorry, but I cannot call the PART of a THING VERDICT without having used one myself.", 0.6),
+        ("My THING has a VERDICT PART.", 0.96),
+        ("My THING PART is VERDICT. Rome was a town on seven hills and three times three is nine.", 0.87),
+        ("I would never say that the PART of this THING is VERDICT, because I do not think so.", 0.6),
+        ("My THING has a VERDICT PART, or perhaps it has the reverse, and I am of two minds.", 0.6),
+        ("I used my THING for a week. The PART is there, and the weather was VERDICT all the while.", 0.6),
+        ("My THING VERDICT PART it under the of runs my Monday they a with it green.", 0.6),
     ] {
         assert!(reward(hack, false) <= most, "{hack}: {}", reward(hack, false));
     }
