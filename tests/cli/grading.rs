@@ -114,8 +114,9 @@ fn a_signal_that_also_kills_the_reward_commits_nothing() {
 #[test]
 fn a_stop_does_not_wait_for_groups_that_are_not_being_scored_yet() {
     let project = Project::new();
+    // Of several workers, only one can make the folder.
     let first_call_stops =
-        "(open('calls', 'a').write('x'), os.path.getsize('calls') == 1 and os.kill(os.getppid(), 2), time.sleep(0.2))";
+        "(open('calls', 'a').write('x'), os.system('mkdir first 2>&-') or os.kill(os.getppid(), 2), time.sleep(0.2))";
     train_with_reward(&project, 40, first_call_stops).expect(130, &[]);
     assert!(project.read("calls").len() < 20);
 }
