@@ -12,6 +12,7 @@ use crate::error::quote;
 use crate::kinds::Kind;
 use crate::play::follow;
 use crate::report::{Case, Finding, Severity};
+use crate::tasks::asked;
 
 /// The most tasks of a split that are compared here.
 const MOST: usize = 200;
@@ -26,8 +27,7 @@ struct Opened {
 
 impl Opened {
     fn question(&self) -> String {
-        let asked = self.task.prompt.iter().filter(|message| message.role != "system");
-        quote(&asked.flat_map(|message| message.content.split_whitespace()).collect::<Vec<_>>().join(" "))
+        quote(&asked(&self.task.prompt))
     }
 }
 

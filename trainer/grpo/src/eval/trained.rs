@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use rlvr_envs::{Content, Conversation, EnvConfig, Environment, Message, Split, Task, Tasks};
+use rlvr_ledger::layout::ORIGIN;
 use rlvr_ledger::{Episode, Run};
 
 use crate::checkpoint::read_state;
@@ -42,7 +43,7 @@ impl Trained {
             let file = dir.join("config.toml");
             let Ok(text) = std::fs::read_to_string(&file) else { break };
             let Ok(config) = Config::parse(&file, &text, &[]) else { break };
-            if checkpoint.join("rlvr_sft.json").exists() {
+            if checkpoint.join(ORIGIN).exists() {
                 let read = config.sft.data.as_ref().map(|data| {
                     Conversation::read(data, config.sft.limit.unwrap_or(usize::MAX), hub).unwrap_or_default().0
                 });
